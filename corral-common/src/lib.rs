@@ -1,0 +1,2 @@
+//! Types shared by corral and its eBPF programs.
+#![no_std]
