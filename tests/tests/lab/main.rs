@@ -1,0 +1,3 @@
+//! End-to-end tests. They need root: run them with `cargo xtask test`.
+
+mod harness;

@@ -1,0 +1,11 @@
+//! Development tasks, and the lab that tests, benchmarks and the tour run in.
+
+pub mod base_image;
+pub mod cache;
+pub mod cargo;
+pub mod command;
+pub mod install;
+pub mod lab;
+pub mod pins;
+pub mod root;
+pub mod wait;
