@@ -32,18 +32,22 @@ pub fn file(name: &str, make: impl FnOnce(&Path) -> Result<()>) -> Result<PathBu
 /// Fetches `url` once, and keeps it only if it has the given SHA-256.
 pub fn download(url: &str, sha256: &str) -> Result<PathBuf> {
     file(&format!("dl/{sha256}"), |partial| {
-        eprintln!("Fetching {url}");
-        Command::new("curl")
-            .args(["-fsSL", "--retry", "3", url, "-o"])
-            .arg(partial)
-            .show()?;
-        let found = Command::new("sha256sum").arg(partial).read()?;
-        ensure!(
-            found.starts_with(sha256),
-            "{url} should have SHA-256 {sha256}, but gave {found}"
-        );
-        Ok(())
+        fetch(url, sha256, partial)
     })
+}
+
+pub fn fetch(url: &str, sha256: &str, to: &Path) -> Result<()> {
+    eprintln!("Fetching {url}");
+    Command::new("curl")
+        .args(["-fsSL", "--retry", "3", url, "-o"])
+        .arg(to)
+        .show()?;
+    let found = Command::new("sha256sum").arg(to).read()?;
+    ensure!(
+        found.starts_with(sha256),
+        "{url} should have SHA-256 {sha256}, but gave {found}"
+    );
+    Ok(())
 }
 
 /// A short name that changes whenever `text` does.

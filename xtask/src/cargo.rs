@@ -29,27 +29,37 @@ pub fn command() -> Command {
     cargo
 }
 
-/// Runs a cargo command that builds, and returns its JSON messages about executables.
+/// Runs a cargo command that builds, and returns the executables that it made.
 pub fn executables(arguments: &[&str]) -> Result<Vec<Executable>> {
     let messages = command()
         .args(arguments)
         .arg("--message-format=json-render-diagnostics")
         .stderr(Stdio::inherit())
         .read()?;
-    let executable = |message: &str| {
-        let (path, _) = message.split_once(r#""executable":""#)?.1.split_once('"')?;
-        let (profile, _) = message.split_once(r#""profile":{"#)?.1.split_once('}')?;
-        Some(Executable {
-            path: path.into(),
-            is_test: profile.contains(r#""test":true"#),
-        })
-    };
-    Ok(messages.lines().filter_map(executable).collect())
+    Ok(messages
+        .lines()
+        .filter_map(Executable::from_message)
+        .collect())
 }
 
 pub struct Executable {
     pub path: PathBuf,
+    /// The folder of its `Cargo.toml`.
+    pub package: PathBuf,
     pub is_test: bool,
+}
+
+impl Executable {
+    fn from_message(json: &str) -> Option<Self> {
+        let between = |start, end| Some(json.split_once(start)?.1.split_once(end)?.0);
+        Some(Self {
+            path: between(r#""executable":""#, '"')?.into(),
+            package: Path::new(between(r#""manifest_path":""#, '"')?)
+                .parent()?
+                .into(),
+            is_test: between(r#""profile":{"#, '}')?.contains(r#""test":true"#),
+        })
+    }
 }
 
 /// The folder that holds up-to-date `corral` and `lab-internet` binaries.

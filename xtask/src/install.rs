@@ -53,6 +53,12 @@ pub const LAB: &[Need] = &[
     ("tmux", "tmux"),
 ];
 
+/// What the slow tests run in the lab's internet.
+pub const SERVERS: &[Need] = &[];
+
+/// What `.ci/run` needs besides the tests.
+pub const LINTERS: &[Need] = &[("shellcheck", "shellcheck")];
+
 /// Installs its arguments. The policy file keeps packages from starting their services, and
 /// a Docker that is installed only for the lab does not start at boot either.
 const SCRIPT: &str = r#"

@@ -1,14 +1,33 @@
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
+use xtask::base_image::BaseImage;
 use xtask::lab::{self, Engine};
+use xtask::{ebpf, install, start, test, vm};
 
 /// Development tasks. Each installs what it needs, as root or through sudo.
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Set corral up on this machine and open an agent in a folder
+    Start {
+        #[arg(value_name = "DIR")]
+        folder: PathBuf,
+        /// Passed on to `corral dev`
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
+    /// Run the tests, on both engines
+    Test {
+        /// Run the slow tests too
+        #[arg(long)]
+        all: bool,
+        /// Run only the tests whose names contain this
+        filter: Option<String>,
+    },
     /// Run a command as an ordinary user on a disposable host with its own internet
     Lab {
         #[arg(long, value_enum, default_value_t = Engine::Podman)]
@@ -19,6 +38,19 @@ enum Task {
         #[arg(required = true, trailing_var_arg = true)]
         command: Vec<OsString>,
     },
+    /// Rebuild the eBPF object that corral embeds
+    Ebpf {
+        /// Change nothing, and fail if the object does not match its source
+        #[arg(long)]
+        check: bool,
+    },
+    /// Run the boundary tests and the systemd service in a stock Debian 12 guest
+    Vm(vm::Options),
+    /// Install what building and linting need
+    Install,
+    /// The step of `start` that makes a base image as root
+    #[command(hide = true)]
+    BaseImage,
 }
 
 fn run(task: Task) -> Result<ExitCode> {
@@ -27,8 +59,15 @@ fn run(task: Task) -> Result<ExitCode> {
             engine,
             release,
             command,
-        } => lab::run(engine, release, &command),
+        } => return lab::run(engine, release, &command),
+        Task::Start { folder, arguments } => start::run(&folder, &arguments)?,
+        Task::Test { all, filter } => test::run(all, filter.as_deref())?,
+        Task::Ebpf { check } => ebpf::run(check)?,
+        Task::Vm(options) => vm::run(&options)?,
+        Task::Install => install::missing(&[install::BUILD, install::LINTERS])?,
+        Task::BaseImage => drop(BaseImage::with(&[])?),
     }
+    Ok(ExitCode::SUCCESS)
 }
 
 fn main() -> ExitCode {
