@@ -10,6 +10,9 @@ use crate::command::Run;
 
 const PACKAGES: &str = include_str!("../../images/packages.txt");
 
+/// corral fetches Node.js only for a base that has none, and nodejs.org may be out of reach too.
+const NODE: [&str; 2] = ["nodejs", "npm"];
+
 const OPTIONS: [&str; 7] = [
     "--quiet",
     "--variant=minbase",
@@ -34,6 +37,7 @@ impl BaseImage {
             .lines()
             .filter(|line| !line.is_empty() && !line.starts_with('#'));
         let packages = listed
+            .chain(NODE)
             .chain(extra.iter().copied())
             .collect::<Vec<_>>()
             .join(",");

@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::Parser;
 use xtask::base_image::BaseImage;
 use xtask::lab::{self, Engine};
-use xtask::{ebpf, install, start, test, vm};
+use xtask::{ebpf, install, pins, start, test, vm};
 
 /// Development tasks. Each installs what it needs, as root or through sudo.
 #[derive(Parser)]
@@ -44,6 +44,11 @@ enum Task {
         #[arg(long)]
         check: bool,
     },
+    /// Move the pinned downloads to their latest releases
+    Pins {
+        /// Only these, such as `node` or `codex`
+        names: Vec<String>,
+    },
     /// Run the boundary tests and the systemd service in a stock Debian 12 guest
     Vm(vm::Options),
     /// Install what building and linting need
@@ -63,6 +68,7 @@ fn run(task: Task) -> Result<ExitCode> {
         Task::Start { folder, arguments } => start::run(&folder, &arguments)?,
         Task::Test { all, filter } => test::run(all, filter.as_deref())?,
         Task::Ebpf { check } => ebpf::run(check)?,
+        Task::Pins { names } => pins::refresh(&names)?,
         Task::Vm(options) => vm::run(&options)?,
         Task::Install => install::missing(&[install::BUILD, install::LINTERS])?,
         Task::BaseImage => drop(BaseImage::with(&[])?),
