@@ -1,0 +1,51 @@
+//! Whether a caller may have a container wired. Only the kernel's word counts.
+
+use std::os::fd::OwnedFd;
+
+use anyhow::{Context, Result, ensure};
+use rustix::net::{SocketAddrUnix, getpeername, sockopt::socket_peercred};
+
+use crate::sys::{
+    cgroup::Cgroup,
+    namespace::Namespace,
+    process::{self, ProcessId},
+};
+
+const ENGINE_SOCKETS: [&[u8]; 2] = [b"/run/docker.sock", b"/var/run/docker.sock"];
+
+pub struct Container {
+    pub pid: u32,
+    pub pidfd: OwnedFd,
+    pub network: Namespace,
+}
+
+pub fn container(caller: u32, id: ProcessId, engine: Option<&OwnedFd>, cgroup: &Cgroup) -> Result<Container> {
+    const GONE: &str = "the container's process has ended, or its pid now names another";
+    let pidfd = id.open().context(GONE)?;
+    let network = Namespace::of(id.pid, "net").context(GONE)?;
+    let under_programs = cgroup.holds(id.pid).context(GONE)?;
+    // While the pidfd's process runs, its pid cannot have named another in the reads above.
+    ensure!(process::is_running(&pidfd), GONE);
+
+    for host in ["self", "1"] {
+        ensure!(!network.is(&Namespace::of(host, "net")?)?, "that process is in the host's network namespace");
+    }
+    let entitled = match network.owner()? {
+        Some(owner) if owner != 0 => owner == caller,
+        _ => engine.is_some_and(is_rootful_engine),
+    };
+    ensure!(entitled, "that container belongs to another user");
+    ensure!(
+        under_programs,
+        "the container is outside {}, where the programs are. Start netd without --cgroup",
+        cgroup.folder.display()
+    );
+    Ok(Container { pid: id.pid, pidfd, network })
+}
+
+/// Whoever can connect to Docker is as good as root over its containers already.
+fn is_rootful_engine(connection: &OwnedFd) -> bool {
+    let address = getpeername(connection).ok().flatten().and_then(|peer| SocketAddrUnix::try_from(peer).ok());
+    socket_peercred(connection).is_ok_and(|listener| listener.uid.is_root())
+        && address.is_some_and(|address| address.path_bytes().is_some_and(|path| ENGINE_SOCKETS.contains(&path)))
+}

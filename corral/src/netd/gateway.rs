@@ -1,0 +1,110 @@
+//! One sandbox's gateway: a thread that lives in the gateway's namespace, from wiring to removal.
+
+use std::{
+    net::{Ipv4Addr, UdpSocket},
+    os::fd::{AsFd, OwnedFd},
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use corral_common::{DNS_PORT, MAX_LITERALS};
+use ipnet::IpNet;
+use tokio::io::unix::AsyncFd;
+
+use super::{
+    admission::Slot,
+    authorise::Container,
+    ebpf::{Guarded, Programs},
+    link::Links,
+    nftables::Netfilter,
+    ruleset::{self, PROXY_PORT},
+};
+use crate::{
+    control::{
+        self,
+        netd::{Pool, Reply, Request},
+    },
+    sys::{channel::Channel, namespace, socket},
+};
+
+/// Between two changes on one channel, so that a caller cannot keep the kernel's locks busy.
+const CHANGE_INTERVAL: Duration = Duration::from_millis(5);
+
+pub struct Order {
+    pub container: Container,
+    pub pool: Pool,
+    pub _slot: Slot,
+}
+
+pub fn spawn(order: Order, caller: OwnedFd, programs: Arc<Programs>) {
+    let pid = order.container.pid;
+    let run = move || -> Result<()> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        runtime.block_on(async {
+            let channel = Channel::from_descriptor(caller)?;
+            let served = serve(&order, &channel, &programs).await;
+            if let Err(error) = &served {
+                // A caller that has left needs no answer.
+                let _ = control::send(&channel, &Reply::Refused(format!("{error:#}")), &[]).await;
+            }
+            served
+        })
+    };
+    let report = move || match run() {
+        Ok(()) => tracing::info!(pid, "unwired"),
+        Err(error) => tracing::warn!(pid, "{error:#}"),
+    };
+    if let Err(error) = std::thread::Builder::new().name(format!("gw-{pid}")).spawn(report) {
+        tracing::warn!(pid, "cannot start a thread: {error}");
+    }
+}
+
+/// Guards the sandbox, links it, and undoes both in the opposite order whatever happens.
+async fn serve(order: &Order, channel: &Channel, programs: &Arc<Programs>) -> Result<()> {
+    order.container.network.enter_network().context("cannot enter the container's network")?;
+    let cookie = socket::namespace_cookie().context("this kernel has no namespace cookies. Boot Linux 6.1 or later")?;
+    let inside = Links::open()?;
+    namespace::enter_new_network().context("cannot make the gateway's namespace")?;
+    let gateway = Links::open()?;
+
+    let (mut guarded, events) = programs.guard(cookie, order.pool)?;
+    let served = async {
+        inside.require_empty().await?;
+        let netfilter = Netfilter::open()?;
+        netfilter.replace_rules(&ruleset::rules(order.pool, &[]))?;
+        let listener = socket::transparent_listener(PROXY_PORT).context("cannot open the gateway's listener")?;
+        let dns = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, DNS_PORT)).context("cannot open the gateway's DNS port")?;
+        let packets = Netfilter::open()?.into_packet_log()?;
+        gateway.connect(&inside, &order.container.network, order.pool).await?;
+        control::send(channel, &Reply::Done, &[listener.as_fd(), dns.as_fd(), packets.as_fd(), events.as_fd()]).await?;
+        // The proxy's copies are to be the only ones, so that nothing listens once it dies.
+        drop((listener, dns, packets, events));
+        tracing::info!(pid = order.container.pid, "wired");
+
+        let ended = AsyncFd::new(order.container.pidfd.as_fd())?;
+        tokio::select! {
+            _ = ended.readable() => Ok(()),
+            served = change_literals(channel, order.pool, &netfilter, &mut guarded) => served,
+        }
+    }
+    .await;
+    gateway.disconnect().await;
+    served.and(guarded.release())
+}
+
+async fn change_literals(channel: &Channel, pool: Pool, netfilter: &Netfilter, guarded: &mut Guarded) -> Result<()> {
+    while let Some((request, _)) = control::receive(channel).await? {
+        let Request::Literals(ranges) = request else {
+            bail!("this channel has wired a container already");
+        };
+        ensure!(ranges.len() <= MAX_LITERALS as usize, "a sandbox can have {MAX_LITERALS} address rules; join some into ranges");
+        let ranges = IpNet::aggregate(&ranges);
+        netfilter.replace_rules(&ruleset::rules(pool, &ranges))?;
+        guarded.set_literals(&ranges)?;
+        let answered = tokio::time::timeout(Duration::from_secs(2), control::send(channel, &Reply::Done, &[])).await;
+        answered.context("the caller does not read its replies")??;
+        tokio::time::sleep(CHANGE_INTERVAL).await;
+    }
+    Ok(())
+}

@@ -1,0 +1,342 @@
+//! The rules in force, and the decision.
+
+use std::{collections::HashMap, fmt, sync::Arc};
+
+use ipnet::IpNet;
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::{
+    glob,
+    groups::{Check, Group, Permit, groups},
+    host::{Host, Hosts, Name},
+    path,
+    push::{Push, Repository},
+    rule::{Rule, Traffic, is_web},
+};
+
+/// The method that rules see for a WebSocket upgrade.
+pub const WEBSOCKET: &str = "WS";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Effect {
+    Allow,
+    Deny,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Origin {
+    Default,
+    /// A model API for which corral holds a credential.
+    Credential,
+    Global,
+    Project,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Options {
+    pub tunnel: bool,
+    pub private: bool,
+    pub until: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Statement {
+    pub effect: Effect,
+    pub rule: Rule,
+    #[serde(flatten)]
+    pub options: Options,
+    pub origin: Origin,
+}
+
+/// One traffic rule, on its own or from a group.
+#[derive(Debug)]
+pub struct InForce {
+    traffic: Traffic,
+    effect: Effect,
+    options: Options,
+    /// The statement's rule, such as `@npm`.
+    pub written: Arc<str>,
+    /// Such as `@npm (default)`.
+    pub label: Arc<str>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Request<'a> {
+    pub method: &'a str,
+    /// As sent, without the query.
+    pub path: &'a str,
+}
+
+#[derive(Debug)]
+pub struct Grant<'a> {
+    pub rule: &'a InForce,
+    /// Relay bytes without reading them.
+    pub tunnel: bool,
+    /// The destination may be a private address.
+    pub private: bool,
+    pub check: Option<Check>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    pub reason: String,
+    /// The command that would allow it, quoted for a shell.
+    pub remedy: Option<String>,
+}
+
+impl Refusal {
+    pub fn new(reason: impl Into<String>) -> Self {
+        Self { reason: reason.into(), remedy: None }
+    }
+
+    pub fn allowed_by(reason: impl Into<String>, rule: impl fmt::Display, flags: &str) -> Self {
+        let rule = rule.to_string();
+        let plain = rule.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"@.:_-".contains(&byte));
+        let word = if plain { Ok(rule.as_str().into()) } else { shlex::try_quote(&rule) };
+        // A name may begin with a hyphen, and must not become an option.
+        let remedy = word.ok().filter(|_| !rule.starts_with('-')).map(|word| format!("corral allow {word}{flags}"));
+        Self { reason: reason.into(), remedy }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Policy {
+    statements: Vec<Statement>,
+    exact: HashMap<Name, Vec<InForce>>,
+    below: HashMap<Name, Vec<InForce>>,
+    ranges: Vec<InForce>,
+    pushes: Vec<(Effect, Push)>,
+    permits: Vec<Permit>,
+}
+
+impl Policy {
+    /// The defaults plus the user's statements that have not expired.
+    pub fn new(user: &[Statement], has_credential: impl Fn(&Host) -> bool, now: Timestamp) -> Self {
+        let keyed = |group: &Group| group.allow.iter().filter_map(|rule| rule.hosts.single()).any(|host| has_credential(&host));
+        let defaults = groups().iter().filter(|group| group.default || (group.model && keyed(group))).map(|group| Statement {
+            effect: Effect::Allow,
+            rule: Rule::Group(group),
+            options: Options::default(),
+            origin: if group.default { Origin::Default } else { Origin::Credential },
+        });
+        let live = user.iter().filter(|statement| statement.options.until.is_none_or(|until| until > now));
+        let mut statements: Vec<_> = defaults.chain(live.cloned()).collect();
+        let denied_groups: Vec<_> = statements
+            .iter()
+            .filter(|statement| statement.effect == Effect::Deny && matches!(statement.rule, Rule::Group(_)))
+            .map(|statement| statement.rule.clone())
+            .collect();
+        statements.retain(|statement| statement.effect == Effect::Deny || !denied_groups.contains(&statement.rule));
+
+        let mut policy = Self::default();
+        statements.iter().for_each(|statement| policy.index(statement));
+        Self { statements, ..policy }
+    }
+
+    fn index(&mut self, statement: &Statement) {
+        let Statement { effect, options, origin, rule } = statement;
+        let traffic = match rule {
+            Rule::Push(push) => return self.pushes.push((*effect, push.clone())),
+            Rule::Traffic(traffic) => std::slice::from_ref(traffic),
+            // Such a group widens another. Denying it takes that back, and leaves the other be.
+            Rule::Group(group) if group.permit.is_some() && *effect == Effect::Deny => return,
+            Rule::Group(group) => {
+                self.permits.extend(group.permit);
+                &group.allow
+            }
+        };
+        let written: Arc<str> = rule.to_string().into();
+        let label: Arc<str> = format!("{written} ({origin})").into();
+        for traffic in traffic {
+            let list = match &traffic.hosts {
+                Hosts::Exact(name) => self.exact.entry(name.clone()).or_default(),
+                Hosts::Below(name) => self.below.entry(name.clone()).or_default(),
+                Hosts::Range(_) => &mut self.ranges,
+            };
+            list.push(InForce { traffic: traffic.clone(), effect: *effect, options: *options, written: written.clone(), label: label.clone() });
+        }
+    }
+
+    pub fn statements(&self) -> &[Statement] {
+        &self.statements
+    }
+
+    pub fn permits(&self, permit: Permit) -> bool {
+        self.permits.contains(&permit)
+    }
+
+    /// When the next rule expires.
+    pub fn changes_at(&self) -> Option<Timestamp> {
+        self.statements.iter().filter_map(|statement| statement.options.until).min()
+    }
+
+    /// The address ranges that the kernel layers must let through to the proxy.
+    pub fn literals(&self) -> Vec<IpNet> {
+        let range = |rule: &InForce| match rule.traffic.hosts {
+            Hosts::Range(range) if rule.effect == Effect::Allow => Some(range),
+            _ => None,
+        };
+        IpNet::aggregate(&self.ranges.iter().filter_map(range).collect())
+    }
+
+    fn about<'a>(&'a self, host: &Host) -> impl Iterator<Item = &'a InForce> + Clone {
+        let (name, ranges) = match host {
+            Host::Name(name) => (Some(name), &[][..]),
+            Host::Address(_) => (None, &self.ranges[..]),
+        };
+        let exact = name.and_then(|name| self.exact.get(name));
+        // No wildcard reaches the user's own machine.
+        let wild = name.filter(|name| !self.below.is_empty() && name.as_str() != Name::USER_HOST);
+        let below: Vec<_> = wild.into_iter().flat_map(Name::parents).filter_map(|parent| self.below.get(parent)).collect();
+        exact.into_iter().chain(below).flatten().chain(ranges.iter().filter(move |rule| rule.traffic.hosts.contains(host)))
+    }
+
+    /// The rule that allows this host on some port. A look-up is logged by this, and sends nothing.
+    pub fn any_for(&self, host: &Host) -> Option<&InForce> {
+        let denies_all = |rule: &InForce| rule.effect == Effect::Deny && rule.traffic.port.is_none();
+        let mut rules = self.about(host);
+        if rules.clone().any(denies_all) { None } else { rules.find(|rule| rule.effect == Effect::Allow) }
+    }
+
+    /// The rule that denies every connection to this host and port.
+    pub fn denial(&self, host: &Host, port: u16) -> Option<&InForce> {
+        self.about(host).find(|rule| rule.effect == Effect::Deny && rule.covers_port(port) && !rule.traffic.is_per_request())
+    }
+
+    /// Decides a connection or, given `request`, one request on it.
+    pub fn decide(&self, host: &Host, port: u16, request: Option<Request<'_>>) -> Result<Grant<'_>, Refusal> {
+        let (mut first, mut tunnel, mut private, mut must_read, mut partly, mut unclear) = (None, false, false, false, false, false);
+        for rule in self.about(host).filter(|rule| rule.covers_port(port)) {
+            let per_request = rule.traffic.is_per_request();
+            match (rule.effect, request.map_or(Some(true), |request| rule.covers_request(request))) {
+                (Effect::Deny, _) if per_request && request.is_none() => must_read = true,
+                (Effect::Deny, Some(true)) => {
+                    return Err(Refusal::new(format!("denied by {}", rule.label)));
+                }
+                (Effect::Deny, None) => return Err(Refusal::new(format!("the path is ambiguous, and {} denies some paths", rule.label))),
+                (Effect::Deny, Some(false)) => must_read = true,
+                (Effect::Allow, Some(true)) => {
+                    first.get_or_insert(rule);
+                    tunnel |= rule.options.tunnel && !per_request;
+                    private |= rule.options.private;
+                }
+                (Effect::Allow, covers) => (partly, unclear) = (true, unclear || covers.is_none()),
+            }
+        }
+        let Some(rule) = first else {
+            return Err(match request {
+                Some(_) if unclear => Refusal::new("the path is ambiguous, and only some paths of this host are allowed"),
+                Some(request) if partly => refuse_request(host, port, request),
+                _ => refuse_destination(host, port),
+            });
+        };
+        let check = request.and_then(|request| Check::for_request(host, request));
+        Ok(Grant {
+            rule,
+            tunnel: !is_web(port) || (tunnel && !must_read),
+            private: private || host.is_named(Name::USER_HOST),
+            check: check.filter(|check| match check {
+                Check::ModelFetch => !self.permits(Permit::ModelFetch),
+                Check::GraphQl => !self.permits(Permit::GithubWrite),
+                Check::Push => true,
+            }),
+        })
+    }
+
+    /// Decides one ref of a push. `own` says that the host's repository has this remote.
+    pub fn decide_push(&self, repository: &Repository, full_ref: &str, own: bool, deleted: bool, default_ref: &str) -> Result<(), Refusal> {
+        let rules = |wanted| self.pushes.iter().filter(move |(effect, push)| *effect == wanted && push.covers(repository, full_ref));
+        if let Some((_, push)) = rules(Effect::Deny).next() {
+            return Err(Refusal::new(format!("denied by '{push}'")));
+        }
+        if rules(Effect::Allow).any(|(_, push)| push.refs.is_some()) {
+            return Ok(());
+        }
+        let branch = full_ref.strip_prefix("refs/heads/");
+        let by_name = format!("push {repository}:{}", branch.unwrap_or(full_ref));
+        if branch.is_none() {
+            Err(Refusal::allowed_by("only branches can be pushed", by_name, ""))
+        } else if deleted {
+            Err(Refusal::allowed_by("this deletes a branch", by_name, ""))
+        } else if full_ref == default_ref {
+            Err(Refusal::allowed_by("this is the default branch", by_name, ""))
+        } else if rules(Effect::Allow).next().is_some() || (own && self.permits(Permit::Push)) {
+            Ok(())
+        } else if own {
+            Err(Refusal::allowed_by("pushing is not allowed", "@github-push", ""))
+        } else {
+            Err(Refusal::allowed_by(format!("{repository} is not a remote of this repository"), format!("push {repository}"), ""))
+        }
+    }
+}
+
+impl InForce {
+    fn covers_port(&self, port: u16) -> bool {
+        self.traffic.port.map_or(self.effect == Effect::Deny || is_web(port), |own| own == port)
+    }
+
+    /// `None` where the rule has a path and the request's is ambiguous.
+    fn covers_request(&self, request: Request<'_>) -> Option<bool> {
+        let denying = self.effect == Effect::Deny;
+        let covers_method = |own: &str| match (own, request.method) {
+            ("GET", "HEAD") => true,
+            ("GET", WEBSOCKET) => denying,
+            (own, method) => own == method || (denying && own.eq_ignore_ascii_case(method)),
+        };
+        if !self.traffic.method.is_none_or(covers_method) {
+            return Some(false);
+        }
+        let Some(pattern) = &self.traffic.path else {
+            return Some(true);
+        };
+        let path = path::unambiguous(request.path)?;
+        // Many servers ignore case and a final slash, so a denial does too.
+        let loose = |text: &str| text.trim_end_matches('/').to_lowercase();
+        Some(glob::matches(pattern, &path) || (denying && glob::matches(&loose(pattern), &loose(&path))))
+    }
+}
+
+fn refuse_destination(host: &Host, port: u16) -> Refusal {
+    let covers = |group: &&Group| group.allow.iter().any(|rule| rule.hosts.contains(host) && rule.port == Some(port));
+    match groups().iter().find(covers) {
+        Some(group) if group.model => Refusal {
+            reason: format!("corral holds no credential for {host}"),
+            remedy: Some(format!("corral secret set NAME --host {host}")),
+        },
+        Some(group) => Refusal::allowed_by("no rule allows it", Rule::Group(group), ""),
+        None => Refusal::allowed_by("no rule allows it", Traffic::to(host, port), ""),
+    }
+}
+
+fn refuse_request(host: &Host, port: u16, request: Request<'_>) -> Refusal {
+    let reason = "no rule allows this method and path";
+    let covers = |rule: &Traffic| {
+        let rule = InForce { traffic: rule.clone(), effect: Effect::Allow, options: Options::default(), written: Arc::default(), label: Arc::default() };
+        rule.traffic.hosts.contains(host) && rule.covers_port(port) && rule.covers_request(request) == Some(true)
+    };
+    if let Some(group) = groups().iter().find(|group| group.permit.is_some() && group.allow.iter().any(covers)) {
+        return Refusal::allowed_by(reason, Rule::Group(group), "");
+    }
+    // The sandbox chose the path: it must not talk the user into a wildcard.
+    let scheme = if port == super::HTTP { "http" } else { "https" };
+    let rule = format!("{} {scheme}://{}:{port}{}", request.method, host.bracketed(), request.path).parse::<Rule>();
+    match rule.ok().filter(|rule| matches!(rule, Rule::Traffic(rule) if rule.path.as_ref().is_some_and(|path| !path.contains('*')))) {
+        Some(rule) => Refusal::allowed_by(reason, rule, ""),
+        None => Refusal::allowed_by(reason, Traffic::to(host, port), ""),
+    }
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(out)
+    }
+}
+
+impl fmt::Display for Effect {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(out)
+    }
+}

@@ -1,0 +1,142 @@
+//! Reading a sandbox's rules and secrets. It may wait for the disk and the keyring.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    path::Path,
+    sync::Arc,
+};
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+
+use super::{
+    quota::Quota,
+    sandbox::{Shared, View},
+    upstream::Upstream,
+};
+use crate::{
+    control::proxy::Registration,
+    policy::{Policy, Statement},
+    secrets::{
+        Credential, Secret, Value, environment,
+        store::{Kept, Store},
+    },
+    settings::{paths::Id, rules::RuleFile},
+    sys::files,
+};
+
+/// What a new command in the sandbox brings.
+pub struct Update {
+    pub registration: Registration,
+    pub variables: Vec<(String, String)>,
+}
+
+/// A rule file, as it was when it last parsed.
+struct Rules {
+    file: RuleFile,
+    good: Option<(String, Vec<Statement>)>,
+}
+
+pub struct Loader {
+    shared: Arc<Shared>,
+    quota: Arc<Quota>,
+    registration: Registration,
+    project: Id,
+    seed: String,
+    rules: [Rules; 2],
+    /// These live only in memory, until the sandbox stops.
+    from_environment: BTreeMap<String, Secret>,
+    from_keyring: HashMap<String, Value>,
+}
+
+impl Loader {
+    pub fn new(shared: Arc<Shared>, quota: Arc<Quota>, folder: &Path, registration: Registration) -> Result<Self> {
+        let project = Id::try_from(registration.project.clone()).map_err(anyhow::Error::msg)?;
+        let rules = [None, Some(&project)].map(|scope| Rules { file: RuleFile::new(&shared.paths, scope), good: None });
+        let seed = seed(&folder.join("seed"))?;
+        Ok(Self { shared, quota, registration, project, seed, rules, from_environment: BTreeMap::new(), from_keyring: HashMap::new() })
+    }
+
+    /// The view that is to follow `current`, if that differs, and what the user should be told.
+    pub fn load(&mut self, current: Option<&View>, update: Option<Update>) -> Result<(Option<View>, Vec<String>)> {
+        let (mut changed, mut warnings) = (false, Vec::new());
+        if let Some(Update { registration, variables }) = update {
+            changed = registration != self.registration;
+            self.registration = registration;
+            let found = environment::pick_up(variables.into_iter()).secrets;
+            self.from_environment.extend(found.into_iter().map(|secret| (secret.name.clone(), secret)));
+        }
+        for rules in &mut self.rules {
+            match rules.reread() {
+                Ok(differs) => changed |= differs,
+                Err(error) if rules.good.is_none() => return Err(error),
+                Err(error) => warnings.push(format!("{error:#}\nUntil that is mended, the file's earlier rules stay in force.")),
+            }
+        }
+        let secrets = self.secrets(&mut warnings).into_values();
+        let credentials: Vec<_> = secrets.map(|secret| Credential::new(secret, self.seed.as_bytes())).collect();
+        let now = Timestamp::now();
+        let holds = |view: &View| view.credentials == credentials && view.policy.changes_at().is_none_or(|time| time > now);
+        if !changed && current.is_some_and(holds) {
+            return Ok((None, warnings));
+        }
+        let statements: Vec<_> = self.rules.iter().flat_map(|rules| &rules.good).flat_map(|good| good.1.iter().cloned()).collect();
+        let has_credential = |host: &_| credentials.iter().any(|credential| credential.secret.binding.covers(host));
+        let policy = Arc::new(Policy::new(&statements, has_credential, now));
+        let upstream = Upstream::new(self.shared.trust.clone(), self.quota.clone(), policy.clone(), &self.registration.upstream);
+        Ok((Some(View::new(policy, credentials, self.registration.remotes.clone(), upstream)), warnings))
+    }
+
+    /// By name, a project's secret goes before a global one, and that before a variable.
+    fn secrets(&mut self, warnings: &mut Vec<String>) -> BTreeMap<String, Secret> {
+        let mut stored = BTreeMap::new();
+        for scope in [None, Some(&self.project)] {
+            match Store(self.shared.paths.secrets(scope)).list() {
+                Ok(listed) => stored.extend(listed),
+                Err(error) => warnings.push(format!("{error:#}")),
+            }
+        }
+        let mut secrets = self.from_environment.clone();
+        let mut known = std::mem::take(&mut self.from_keyring);
+        for (name, stored) in stored {
+            // Never fall back on another key of that name: someone else may pay for it.
+            secrets.remove(&name);
+            let value = match &stored.kept {
+                Kept::Keyring(key) => known.remove(key).map_or_else(|| stored.kept.value(), Ok).inspect(|value| {
+                    self.from_keyring.insert(key.clone(), value.clone());
+                }),
+                Kept::File(value) => Ok(value.clone()),
+            };
+            match value {
+                Ok(value) => drop(secrets.insert(name.clone(), Secret { name, value, binding: stored.binding })),
+                Err(error) => warnings.push(format!("{name} is left out: {error:#}")),
+            }
+        }
+        secrets
+    }
+}
+
+impl Rules {
+    /// Returns whether the file has changed.
+    fn reread(&mut self) -> Result<bool> {
+        let text = self.file.text()?;
+        let changed = self.good.as_ref().is_none_or(|good| good.0 != text);
+        if changed {
+            let statements = self.file.parse(&text)?;
+            self.good = Some((text, statements));
+        }
+        Ok(changed)
+    }
+}
+
+/// What makes this sandbox's placeholders its own.
+fn seed(path: &Path) -> Result<String> {
+    if let Some(seed) = files::read_if_present(path)?.filter(|seed| seed.len() == 64) {
+        return Ok(seed);
+    }
+    let mut random = [0; 32];
+    getrandom::fill(&mut random).context("the kernel gave no random bytes")?;
+    let seed = hex::encode(random);
+    files::write_private(path, seed.as_bytes())?;
+    Ok(seed)
+}

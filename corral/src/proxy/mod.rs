@@ -1,0 +1,100 @@
+//! The user's proxy: it answers DNS, decides, puts credentials in and writes the audit log.
+//!
+//! Runs as the user, with no privilege, and distrusts every byte from a sandbox or a server. Each
+//! sandbox has a thread and quotas of its own, so that one cannot starve another.
+
+mod accept;
+mod authority;
+mod check;
+mod connection;
+mod dial;
+mod dns;
+mod events;
+mod exchange;
+mod headers;
+mod http;
+mod loader;
+mod names;
+mod packets;
+mod quota;
+mod registry;
+mod response;
+mod sandbox;
+mod tls;
+mod tunnel;
+mod upstream;
+mod websocket;
+mod wiring;
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::{Result, ensure};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::{
+    audit::Audit,
+    control::{
+        self,
+        proxy::{Reply, socket},
+    },
+    settings::{config::Config, paths::Paths},
+    sys::{
+        channel::{Channel, Listener},
+        files, privilege,
+    },
+};
+use registry::Registry;
+use sandbox::Shared;
+
+/// Serves until a signal.
+pub fn run(paths: Paths) -> Result<()> {
+    let folder = paths.proxy();
+    let lock = files::open_lock(&folder.join("lock"))?;
+    // A proxy that was just killed closes its socket a moment before it lets go of the lock.
+    let locked = (0..200).any(|_| lock.try_lock().inspect_err(|_| std::thread::sleep(Duration::from_millis(10))).is_ok());
+    ensure!(locked, "the proxy is already running; `corral proxy stop` ends it");
+    let shared = Arc::new(Shared {
+        audit: Audit::start(&paths.audit(), Config::load(&paths)?.log_megabytes)?,
+        authority: authority::Authority::open(&folder.join("authority.pem"))?,
+        descriptors: quota::Descriptors::new(privilege::raise_open_files()?),
+        trust: tls::Trust::default(),
+        paths,
+    });
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        let mut terminate = signal(SignalKind::terminate())?;
+        let registry = Arc::new(Registry::restore(shared.clone()));
+        let listener = Listener::bind(&socket(&folder))?;
+        tokio::select! {
+            () = accept(listener, &registry) => {}
+            _ = terminate.recv() => {}
+            _ = tokio::signal::ctrl_c() => {}
+        }
+        files::remove_if_present(&socket(&folder))?;
+        registry.pause_all().await;
+        shared.audit.flush().await.map(drop)
+    })
+}
+
+async fn accept(listener: Listener, registry: &Arc<Registry>) {
+    loop {
+        match listener.accept().await {
+            Ok(channel) => drop(tokio::spawn(converse(channel, registry.clone()))),
+            Err(error) => {
+                tracing::warn!("cannot accept a command: {error}");
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+        }
+    }
+}
+
+async fn converse(channel: Channel, registry: Arc<Registry>) -> Result<()> {
+    ensure!(channel.peer()?.uid == rustix::process::geteuid(), "another user called");
+    loop {
+        let reply = match control::receive(&channel).await {
+            Ok(Some((request, _))) => registry.answer(request).await,
+            Ok(None) => return Ok(()),
+            Err(error) => Err(error),
+        };
+        control::send(&channel, &reply.unwrap_or_else(|error| Reply::Failed(format!("{error:#}"))), &[]).await?;
+    }
+}

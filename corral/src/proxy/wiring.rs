@@ -1,0 +1,249 @@
+//! One sandbox's thread: it has netd wire the container, serves the link, and asks again when
+//! netd has died. It ends with the container.
+
+use std::{
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::net::UnixStream,
+    },
+    path::Path,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, anyhow};
+use ipnet::IpNet;
+use jiff::Timestamp;
+use tokio::{
+    io::unix::AsyncFd,
+    sync::{mpsc, oneshot, watch},
+    task::JoinSet,
+    time::sleep,
+};
+
+use super::{
+    accept,
+    authority::Leaves,
+    dns,
+    events::{self, Processes},
+    loader::{Loader, Update},
+    names::Names,
+    packets,
+    quota::Quota,
+    sandbox::{Sandbox, Shared, View},
+    upstream::Upstream,
+};
+use crate::{
+    audit::{Decision, Layer, Process},
+    control::{netd, proxy::Registration},
+    policy::{Policy, Refusal},
+    settings::paths::Id,
+    sys::{files, process::ProcessId},
+};
+
+const RETRY_TIME: Duration = Duration::from_millis(200);
+/// Timers stand still while the machine sleeps, and rules expire by the clock.
+const EXPIRY_CHECK: Duration = Duration::from_secs(5);
+/// For the kernel's last events to come through netd.
+const SETTLE_TIME: Duration = Duration::from_millis(5);
+const RESOLVER_THREADS: usize = 32;
+
+enum Command {
+    Refresh(Option<Box<Update>>, oneshot::Sender<Result<Vec<String>>>),
+    Settle(oneshot::Sender<()>),
+    Stop,
+}
+
+#[derive(Clone)]
+pub struct Handle {
+    pub sandbox: Arc<Sandbox>,
+    pub container: ProcessId,
+    commands: mpsc::UnboundedSender<Command>,
+}
+
+impl Handle {
+    pub fn is_running(&self) -> bool {
+        !self.commands.is_closed()
+    }
+
+    /// Returns once the sandbox is wired with its current rules, with any warnings.
+    pub async fn refresh(&self, update: Option<Update>) -> Result<Vec<String>> {
+        let (reply, outcome) = oneshot::channel();
+        // If the thread has ended, `outcome` says so.
+        let _ = self.commands.send(Command::Refresh(update.map(Box::new), reply));
+        outcome.await.context("the sandbox's container has stopped; try again")?
+    }
+
+    /// Returns once what has happened so far is with the audit log.
+    pub async fn settle(&self) {
+        let (reply, settled) = oneshot::channel();
+        let _ = self.commands.send(Command::Settle(reply));
+        let _ = settled.await;
+    }
+
+    pub async fn stop(&self) {
+        let _ = self.commands.send(Command::Stop);
+        self.commands.closed().await;
+    }
+}
+
+/// With `resumed`, the container may be at work, so it is wired unasked.
+pub fn spawn(shared: Arc<Shared>, id: &Id, folder: &Path, registration: Registration, resumed: bool) -> Result<Handle> {
+    let container = registration.container;
+    let pidfd = container.open().context("the sandbox's container has stopped; try again")?;
+    files::create_private_folder(folder)?;
+    let quota = Quota::new(shared.descriptors.clone());
+    let nothing = Arc::new(Policy::default());
+    let upstream = Upstream::new(shared.trust.clone(), quota.clone(), nothing.clone(), &registration.upstream);
+    let sandbox = Arc::new(Sandbox {
+        id: id.clone(),
+        pool: registration.pool,
+        views: watch::Sender::new(Arc::new(View::new(nothing, Vec::new(), Vec::new(), upstream))),
+        recorder: shared.audit.recorder(id.as_str())?,
+        names: Names::open(&folder.join("names"), registration.pool)?,
+        leaves: Leaves::default(),
+        processes: Processes::default(),
+        quota: quota.clone(),
+        shared: shared.clone(),
+    });
+    let loader = Arc::new(Mutex::new(Loader::new(shared, quota, folder, registration.clone())?));
+    let mut wiring = Wiring { sandbox: sandbox.clone(), registration, loader, loaded: false, link: None, keep_wired: resumed };
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(RESOLVER_THREADS).build()?;
+    let (commands, mut inbox) = mpsc::unbounded_channel();
+    std::thread::Builder::new().name(id.to_string()).spawn(move || {
+        if let Err(error) = runtime.block_on(wiring.run(pidfd, &mut inbox)) {
+            tracing::error!("{}: {error:#}", wiring.sandbox.id);
+        }
+        drop(wiring);
+        runtime.shutdown_background();
+        // Last, so that whoever waits for the end finds the link closed and all of it logged.
+        drop(inbox);
+    })?;
+    Ok(Handle { sandbox, container, commands })
+}
+
+/// Dropping it closes every socket in the gateway, and netd removes the veth.
+struct Link {
+    netd: netd::Client,
+    literals: Vec<IpNet>,
+    _tasks: JoinSet<()>,
+}
+
+struct Wiring {
+    sandbox: Arc<Sandbox>,
+    registration: Registration,
+    loader: Arc<Mutex<Loader>>,
+    loaded: bool,
+    link: Option<Link>,
+    /// It has had a link, so it is to get one back.
+    keep_wired: bool,
+}
+
+impl Wiring {
+    async fn run(&mut self, container: OwnedFd, inbox: &mut mpsc::UnboundedReceiver<Command>) -> Result<()> {
+        let container = AsyncFd::new(container)?;
+        let mut retry_in = Duration::ZERO;
+        loop {
+            let expiry = self.sandbox.view().policy.changes_at();
+            let wait = match (&self.link, expiry) {
+                (None, _) => self.keep_wired.then_some(retry_in),
+                (_, expiry) => expiry.map(|time| Timestamp::now().duration_until(time).try_into().unwrap_or(Duration::ZERO).min(EXPIRY_CHECK)),
+            };
+            let unwired = async {
+                match &self.link {
+                    Some(link) => link.netd.closed().await,
+                    None => std::future::pending().await,
+                }
+            };
+            tokio::select! {
+                biased;
+                _ = container.readable() => break,
+                () = unwired => (self.link, retry_in) = (None, Duration::from_millis(20)),
+                command = inbox.recv() => match command {
+                    Some(Command::Refresh(update, reply)) => drop(reply.send(self.refresh(update.map(|update| *update)).await)),
+                    Some(Command::Settle(reply)) => {
+                        self.settle().await;
+                        let _ = reply.send(());
+                    }
+                    Some(Command::Stop) | None => break,
+                },
+                () = sleep(wait.unwrap_or_default()), if wait.is_some() => {
+                    if let Err(error) = self.refresh(None).await {
+                        tracing::debug!("{} has no link: {error:#}", self.sandbox.id);
+                        retry_in = RETRY_TIME;
+                    }
+                }
+            }
+        }
+        self.settle().await;
+        Ok(())
+    }
+
+    async fn settle(&self) {
+        sleep(SETTLE_TIME).await;
+        self.sandbox.processes.settled().await;
+    }
+
+    async fn refresh(&mut self, update: Option<Update>) -> Result<Vec<String>> {
+        let (loader, current) = (self.loader.clone(), self.loaded.then(|| self.sandbox.view()));
+        let load = move || loader.lock().expect("no holder panics").load(current.as_deref(), update);
+        let (view, mut warnings) = tokio::task::spawn_blocking(load).await??;
+        if let Some(view) = view {
+            self.sandbox.views.send_replace(Arc::new(view));
+            self.loaded = true;
+        }
+        let mut link = match self.link.take() {
+            Some(link) => link,
+            None => self.wire().await?,
+        };
+        let mut literals = self.sandbox.view().policy.literals();
+        let most = corral_common::MAX_LITERALS as usize;
+        if literals.len() > most {
+            warnings.push(format!("only {most} address rules can be in force, and the rest stay blocked; join some into ranges"));
+            literals.truncate(most);
+        }
+        if literals != link.literals {
+            link.netd.ask(&netd::Request::Literals(literals.clone()), &[]).await?;
+            link.literals = literals;
+        }
+        self.link = Some(link);
+        Ok(warnings)
+    }
+
+    async fn wire(&mut self) -> Result<Link> {
+        let Registration { container, pool, engine_socket, .. } = &self.registration;
+        let request = netd::Request::Wire { container: *container, pool: *pool };
+        let ask = async || {
+            let netd = netd::Client::connect()?;
+            let open = |path| UnixStream::connect(path).context("cannot open Docker's socket. Start Docker, then run `corral proxy stop`");
+            let proof = engine_socket.as_ref().map(open).transpose()?;
+            let descriptors = netd.ask(&request, proof.as_ref().map(AsFd::as_fd).as_slice()).await?;
+            anyhow::Ok((netd, descriptors))
+        };
+        let mut asked = ask().await;
+        // netd may still be taking down the link of a proxy that has just ended.
+        for _ in 0..50 {
+            if !asked.as_ref().is_err_and(|error| error.to_string().contains(netd::ALREADY_WIRED)) {
+                break;
+            }
+            sleep(Duration::from_millis(20)).await;
+            asked = ask().await;
+        }
+        let (netd, descriptors) = asked?;
+        let [listener, resolver, rejected, reports] = descriptors.try_into().map_err(|_| anyhow!("netd sent the wrong descriptors"))?;
+        let resolver = std::net::UdpSocket::from(resolver);
+        resolver.set_nonblocking(true)?;
+
+        let (sandbox, mut tasks) = (&self.sandbox, JoinSet::new());
+        tasks.spawn(accept::serve(sandbox.clone(), tokio::net::TcpListener::from_std(listener.into())?));
+        tasks.spawn(dns::serve(sandbox.clone(), tokio::net::UdpSocket::from_std(resolver)?));
+        tasks.spawn(packets::log(sandbox.recorder.clone(), sandbox.names.clone(), AsyncFd::new(rejected)?));
+        let events = tokio::net::unix::pipe::Receiver::from_owned_fd(reports)?;
+        tasks.spawn(events::read(sandbox.recorder.clone(), sandbox.names.clone(), sandbox.processes.clone(), events));
+        if std::mem::replace(&mut self.keep_wired, true) {
+            let gap = Refusal::new("gap: netd or the proxy was down, so the sandbox had no network and its attempts were not logged");
+            sandbox.recorder.record(Decision::blocked(Layer::Audit, "", "".into(), 0, gap), &Process::default());
+        }
+        Ok(Link { netd, literals: Vec::new(), _tasks: tasks })
+    }
+}
