@@ -40,7 +40,8 @@ impl Address {
     #[inline(always)]
     pub fn v6(ctx: &SockAddrContext) -> Self {
         // SAFETY: as above. Volatile, because the verifier allows only plain word reads there.
-        let word = |at: usize| unsafe { (&raw const (*ctx.sock_addr).user_ip6[at]).read_volatile() };
+        let word =
+            |at: usize| unsafe { (&raw const (*ctx.sock_addr).user_ip6[at]).read_volatile() };
         Self([word(0), word(1), word(2), word(3)])
     }
 
@@ -58,7 +59,13 @@ impl Address {
 }
 
 #[inline(always)]
-pub fn route(namespace: u64, sandbox: &Sandbox, address: Address, port: u16, protocol: u16) -> Route {
+pub fn route(
+    namespace: u64,
+    sandbox: &Sandbox,
+    address: Address,
+    port: u16,
+    protocol: u16,
+) -> Route {
     let (high, low) = address.halves();
     if high == 0 && low >> 32 == 0xffff {
         let v4 = low as u32;
@@ -70,11 +77,20 @@ pub fn route(namespace: u64, sandbox: &Sandbox, address: Address, port: u16, pro
         if is_dns || (protocol == TCP && v4 & sandbox.pool_mask == sandbox.pool) {
             return Route::Proxy;
         }
-    } else if (high == 0 && low <= 1) || (high, low) == ((SANDBOX_V6 >> 64) as u64, SANDBOX_V6 as u64) {
+    } else if (high == 0 && low <= 1)
+        || (high, low) == ((SANDBOX_V6 >> 64) as u64, SANDBOX_V6 as u64)
+    {
         return Route::Inside;
     }
-    let literal = Literal { namespace: namespace.to_ne_bytes(), address: address.octets() };
-    if protocol == TCP && LITERALS.get(Key::new(Literal::NAMESPACE_BITS + 128, literal)).is_some() {
+    let literal = Literal {
+        namespace: namespace.to_ne_bytes(),
+        address: address.octets(),
+    };
+    if protocol == TCP
+        && LITERALS
+            .get(Key::new(Literal::NAMESPACE_BITS + 128, literal))
+            .is_some()
+    {
         return Route::Proxy;
     }
     Route::Refused

@@ -13,7 +13,9 @@ mod report;
 use aya_ebpf::{
     EbpfContext,
     bindings::{BPF_F_NO_PREALLOC, BPF_SOCK_OPS_TCP_CONNECT_CB},
-    helpers::generated::{bpf_bind, bpf_get_netns_cookie, bpf_get_prandom_u32, bpf_get_socket_cookie},
+    helpers::generated::{
+        bpf_bind, bpf_get_netns_cookie, bpf_get_prandom_u32, bpf_get_socket_cookie,
+    },
     macros::{cgroup_sock, cgroup_sock_addr, map, sock_ops},
     maps::{HashMap, LruHashMap},
     programs::{SockAddrContext, SockContext, SockOpsContext},
@@ -74,7 +76,10 @@ fn sock_create(ctx: SockContext) -> i32 {
         (SOCK_RAW, _) => Event::RAW_SOCKET_REFUSED,
         _ => Event::SOCKET_REFUSED,
     };
-    debug!(&ctx, "refused a socket of type {}, protocol {}", kind, protocol);
+    debug!(
+        &ctx,
+        "refused a socket of type {}, protocol {}", kind, protocol
+    );
     let mut event = report::by_current_thread(namespace, protocol);
     event.kind = refusal;
     report::send(sandbox, &event);
@@ -104,7 +109,9 @@ fn sandbox_of(ctx: &impl EbpfContext) -> Option<(u64, &'static mut Sandbox)> {
     // SAFETY: the helper takes this program's context.
     let namespace = unsafe { bpf_get_netns_cookie(ctx.as_ptr()) };
     // SAFETY: a map value stays valid while the program runs.
-    SANDBOXES.get_ptr_mut(namespace).map(|sandbox| (namespace, unsafe { &mut *sandbox }))
+    SANDBOXES
+        .get_ptr_mut(namespace)
+        .map(|sandbox| (namespace, unsafe { &mut *sandbox }))
 }
 
 #[inline(always)]
@@ -112,7 +119,11 @@ fn check_destination<const FAMILY: u16, const CONNECT: bool>(ctx: &SockAddrConte
     let Some((namespace, sandbox)) = sandbox_of(ctx) else {
         return PASS;
     };
-    let address = if FAMILY == AF_INET { Address::v4(ctx) } else { Address::v6(ctx) };
+    let address = if FAMILY == AF_INET {
+        Address::v4(ctx)
+    } else {
+        Address::v6(ctx)
+    };
     // SAFETY: the verifier checks these reads of the context.
     let (port, protocol) = unsafe { ((*ctx.sock_addr).user_port, (*ctx.sock_addr).protocol) };
     let (port, protocol) = (u16::from_be(port as u16), protocol as u16);

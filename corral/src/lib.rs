@@ -3,10 +3,14 @@
 //! This library is the inside of the `corral` binary, and promises no stable interface.
 
 pub mod audit;
+pub mod cli;
 pub mod control;
+pub mod engine;
 pub mod netd;
 pub mod policy;
+pub mod progress;
 pub mod proxy;
+pub mod sandbox;
 pub mod secrets;
 pub mod settings;
 pub mod sys;

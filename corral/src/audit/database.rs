@@ -58,29 +58,40 @@ pub fn open_for_reading(folder: &Path) -> Result<Option<Connection>> {
 }
 
 fn connect(path: &Path) -> Result<Connection> {
-    let database = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
+    let database = Connection::open_with_flags(
+        path,
+        OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX,
+    )?;
     database.busy_timeout(Duration::from_secs(2))?;
     Ok(database)
 }
 
 fn version(database: &Connection) -> Result<u32> {
     let version = database.pragma_query_value(None, "user_version", |row| row.get(0))?;
-    ensure!(version <= VERSION, "it is from a newer corral; upgrade corral");
+    ensure!(
+        version <= VERSION,
+        "it is from a newer corral; upgrade corral"
+    );
     Ok(version)
 }
 
 fn unusable(path: &Path) -> String {
-    format!("cannot open the audit log {} (if the disk is full, free some; if the file is damaged, move it away)", path.display())
+    format!(
+        "cannot open the audit log {} (if the disk is full, free some; if the file is damaged, move it away)",
+        path.display()
+    )
 }
 
 /// For each sandbox, its tally less what the database has. Below zero after a power cut.
 pub fn unaccounted(folder: &Path, database: &Connection) -> Result<Vec<(String, i64)>> {
-    let mut stored = database.prepare("SELECT coalesce(sum(stored), 0) FROM shares WHERE sandbox = ?")?;
+    let mut stored =
+        database.prepare("SELECT coalesce(sum(stored), 0) FROM shares WHERE sandbox = ?")?;
     let mut all = Vec::new();
     for tally in fs::read_dir(folder.join("tallies"))? {
         let tally = tally?;
         let sandbox = tally.file_name().to_string_lossy().into_owned();
-        let difference = Counter::read(&tally.path())? as i64 - stored.query_one([&sandbox], |row| row.get::<_, i64>(0))?;
+        let difference = Counter::read(&tally.path())? as i64
+            - stored.query_one([&sandbox], |row| row.get::<_, i64>(0))?;
         all.extend((difference != 0).then_some((sandbox, difference)));
     }
     Ok(all)

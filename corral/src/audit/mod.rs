@@ -72,7 +72,10 @@ pub struct Process {
 impl Default for Process {
     fn default() -> Self {
         static UNKNOWN: LazyLock<Arc<Program>> = LazyLock::new(Arc::default);
-        Self { pid: None, program: UNKNOWN.clone() }
+        Self {
+            pid: None,
+            program: UNKNOWN.clone(),
+        }
     }
 }
 
@@ -95,12 +98,36 @@ pub struct Decision {
 }
 
 impl Decision {
-    pub fn allowed(layer: Layer, protocol: &'static str, host: Arc<str>, port: u16, reason: Arc<str>) -> Self {
+    pub fn allowed(
+        layer: Layer,
+        protocol: &'static str,
+        host: Arc<str>,
+        port: u16,
+        reason: Arc<str>,
+    ) -> Self {
         let verdict = Verdict::Allowed;
-        Self { verdict, layer, reason, remedy: None, protocol, host, port, method: None, path: None, status: None, credential: None }
+        Self {
+            verdict,
+            layer,
+            reason,
+            remedy: None,
+            protocol,
+            host,
+            port,
+            method: None,
+            path: None,
+            status: None,
+            credential: None,
+        }
     }
 
-    pub fn blocked(layer: Layer, protocol: &'static str, host: Arc<str>, port: u16, refusal: Refusal) -> Self {
+    pub fn blocked(
+        layer: Layer,
+        protocol: &'static str,
+        host: Arc<str>,
+        port: u16,
+        refusal: Refusal,
+    ) -> Self {
         let mut decision = Self::allowed(layer, protocol, host, port, "".into());
         decision.block(refusal);
         decision
@@ -108,11 +135,18 @@ impl Decision {
 
     /// Stands for decisions of which only the number is known.
     pub fn lost(layer: Layer, why: &str) -> Self {
-        Self::blocked(layer, "", "".into(), 0, Refusal::new(format!("lost: {why}")))
+        Self::blocked(
+            layer,
+            "",
+            "".into(),
+            0,
+            Refusal::new(format!("lost: {why}")),
+        )
     }
 
     pub fn block(&mut self, refusal: Refusal) {
-        (self.verdict, self.reason, self.remedy) = (Verdict::Blocked, refusal.reason.into(), refusal.remedy);
+        (self.verdict, self.reason, self.remedy) =
+            (Verdict::Blocked, refusal.reason.into(), refusal.remedy);
     }
 }
 

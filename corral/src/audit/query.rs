@@ -32,7 +32,10 @@ pub struct Reader {
 impl Reader {
     /// `None` if nothing has been logged yet.
     pub fn open(folder: &Path) -> Result<Option<Self>> {
-        Ok(database::open_for_reading(folder)?.map(|database| Self { folder: folder.into(), database }))
+        Ok(database::open_for_reading(folder)?.map(|database| Self {
+            folder: folder.into(),
+            database,
+        }))
     }
 
     /// Visits the matching entries, oldest first.
@@ -57,8 +60,13 @@ impl Reader {
                 ":host": filter.host,
                 ":page": PAGE as i64,
             };
-            let page = select.query_and_then(values, entry)?.collect::<Result<Vec<_>>>()?;
-            let next = page.last().filter(|_| page.len() == PAGE).map(|entry| entry.id);
+            let page = select
+                .query_and_then(values, entry)?
+                .collect::<Result<Vec<_>>>()?;
+            let next = page
+                .last()
+                .filter(|_| page.len() == PAGE)
+                .map(|entry| entry.id);
             page.into_iter().try_for_each(&mut visit)?;
             match next {
                 Some(id) => after = id,
@@ -80,13 +88,19 @@ impl Reader {
     /// How many decisions were dropped, oldest first, to keep the log within its size.
     pub fn trimmed(&self, filter: &Filter) -> Result<u64> {
         let sum = "SELECT coalesce(sum(trimmed), 0) FROM shares WHERE (?1 IS NULL OR sandbox = ?1) AND (NOT ?2 OR verdict = 'blocked')";
-        Ok(self.database.query_one(sum, (&filter.sandbox, filter.blocked_only), |row| row.get::<_, i64>(0))? as u64)
+        Ok(self
+            .database
+            .query_one(sum, (&filter.sandbox, filter.blocked_only), |row| {
+                row.get::<_, i64>(0)
+            })? as u64)
     }
 
     /// What a proxy that no longer runs had counted but not stored.
     pub fn unsaved(&self) -> Result<Vec<(String, u64)>> {
         let all = database::unaccounted(&self.folder, &self.database)?.into_iter();
-        Ok(all.filter_map(|(sandbox, count)| Some((sandbox, count.try_into().ok()?))).collect())
+        Ok(all
+            .filter_map(|(sandbox, count)| Some((sandbox, count.try_into().ok()?)))
+            .collect())
     }
 }
 

@@ -48,13 +48,23 @@ pub struct Pending {
 
 impl Recorder {
     pub(super) fn new(sandbox: &str, tally: Counter, writer: Sender<Job>) -> Arc<Self> {
-        Arc::new(Self { sandbox: sandbox.into(), tally, waiting: Mutex::default(), writer })
+        Arc::new(Self {
+            sandbox: sandbox.into(),
+            tally,
+            waiting: Mutex::default(),
+            writer,
+        })
     }
 
     /// Call this before acting on the decision; its outcome can be filled in afterwards.
     pub fn begin(self: &Arc<Self>, decision: Decision, process: Process) -> Pending {
         self.tally.add(1);
-        Pending { recorder: self.clone(), decision: Some(decision), process, time: Timestamp::now() }
+        Pending {
+            recorder: self.clone(),
+            decision: Some(decision),
+            process,
+            time: Timestamp::now(),
+        }
     }
 
     pub fn record(self: &Arc<Self>, decision: Decision, process: &Process) {
@@ -63,21 +73,55 @@ impl Recorder {
 
     pub fn record_lost(self: &Arc<Self>, layer: Layer, why: &str, count: u64) {
         self.tally.add(count);
-        self.enqueue(Decision::lost(layer, why), &Process::default(), Timestamp::now(), count);
+        self.enqueue(
+            Decision::lost(layer, why),
+            &Process::default(),
+            Timestamp::now(),
+            count,
+        );
     }
 
-    fn enqueue(self: &Arc<Self>, decision: Decision, process: &Process, time: Timestamp, count: u64) {
+    fn enqueue(
+        self: &Arc<Self>,
+        decision: Decision,
+        process: &Process,
+        time: Timestamp,
+        count: u64,
+    ) {
         let mut guard = self.waiting.lock().expect("no holder panics");
-        let Waiting { repeats, allowed, blocked } = &mut *guard;
+        let Waiting {
+            repeats,
+            allowed,
+            blocked,
+        } = &mut *guard;
         let order = repeats.len();
-        let used = if decision.verdict == Verdict::Allowed { allowed } else { blocked };
+        let used = if decision.verdict == Verdict::Allowed {
+            allowed
+        } else {
+            blocked
+        };
         let (mut key, mut pid) = ((decision, process.program.clone()), process.pid);
         if *used >= WAITING && !repeats.contains_key(&key) {
-            (key, pid) = ((Decision::lost(Layer::Audit, "decisions came faster than the disk took them"), Arc::default()), None);
+            (key, pid) = (
+                (
+                    Decision::lost(
+                        Layer::Audit,
+                        "decisions came faster than the disk took them",
+                    ),
+                    Arc::default(),
+                ),
+                None,
+            );
         }
         let entry = repeats.entry(key).or_insert_with(|| {
             *used += 1;
-            Repeats { order, first: time, last: time, count: 0, pid }
+            Repeats {
+                order,
+                first: time,
+                last: time,
+                count: 0,
+                pid,
+            }
         });
         entry.count += count;
         entry.last = entry.last.max(time);

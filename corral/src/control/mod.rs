@@ -26,15 +26,32 @@ struct Envelope<T> {
 }
 
 pub fn decode<T: Message>(bytes: &[u8]) -> Result<T> {
-    let envelope: Envelope<serde::de::IgnoredAny> = serde_json::from_slice(bytes).context("malformed message")?;
+    let envelope: Envelope<serde::de::IgnoredAny> =
+        serde_json::from_slice(bytes).context("malformed message")?;
     let (theirs, ours) = (envelope.version, T::VERSION);
-    ensure!(theirs == ours, "protocol version {theirs} met version {ours}. {}", T::UPGRADE);
-    Ok(serde_json::from_slice::<Envelope<T>>(bytes).context("malformed message")?.body)
+    ensure!(
+        theirs == ours,
+        "protocol version {theirs} met version {ours}. {}",
+        T::UPGRADE
+    );
+    Ok(serde_json::from_slice::<Envelope<T>>(bytes)
+        .context("malformed message")?
+        .body)
 }
 
-pub async fn send<T: Message>(channel: &Channel, body: &T, descriptors: &[BorrowedFd<'_>]) -> Result<()> {
-    let bytes = serde_json::to_vec(&Envelope { version: T::VERSION, body })?;
-    ensure!(bytes.len() <= MAX_MESSAGE, "a control message is over {MAX_MESSAGE} bytes");
+pub async fn send<T: Message>(
+    channel: &Channel,
+    body: &T,
+    descriptors: &[BorrowedFd<'_>],
+) -> Result<()> {
+    let bytes = serde_json::to_vec(&Envelope {
+        version: T::VERSION,
+        body,
+    })?;
+    ensure!(
+        bytes.len() <= MAX_MESSAGE,
+        "a control message is over {MAX_MESSAGE} bytes"
+    );
     Ok(channel.send(&bytes, descriptors).await?)
 }
 

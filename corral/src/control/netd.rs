@@ -25,7 +25,10 @@ const REPLY_TIME: Duration = Duration::from_secs(20);
 pub enum Request {
     Hello,
     /// For a rootful engine's container, comes with a connection to that engine's socket.
-    Wire { container: ProcessId, pool: Pool },
+    Wire {
+        container: ProcessId,
+        pool: Pool,
+    },
     /// Replaces the literal ranges of this channel's sandbox.
     Literals(Vec<IpNet>),
 }
@@ -90,7 +93,9 @@ impl TryFrom<Ipv4Net> for Pool {
         if unicast && (8..=16).contains(&range.prefix_len()) {
             return Ok(Self(range.trunc()));
         }
-        Err(format!("{range} cannot be the pool: use a unicast range from /8 to /16, such as 198.18.0.0/15"))
+        Err(format!(
+            "{range} cannot be the pool: use a unicast range from /8 to /16, such as 198.18.0.0/15"
+        ))
     }
 }
 
@@ -108,14 +113,25 @@ impl Client {
             "netd is not running, and no sandbox starts without it. Run `sudo corral netd install`, \
              or `sudo corral netd` in another terminal",
         )?;
-        ensure!(channel.peer()?.uid.is_root(), "{SOCKET} is not served by root. Remove it and run `sudo corral netd`");
+        ensure!(
+            channel.peer()?.uid.is_root(),
+            "{SOCKET} is not served by root. Remove it and run `sudo corral netd`"
+        );
         Ok(Self(channel))
     }
 
-    pub async fn ask(&self, request: &Request, descriptors: &[BorrowedFd<'_>]) -> Result<Vec<OwnedFd>> {
-        super::send(&self.0, request, descriptors).await.context("netd hung up; try again")?;
+    pub async fn ask(
+        &self,
+        request: &Request,
+        descriptors: &[BorrowedFd<'_>],
+    ) -> Result<Vec<OwnedFd>> {
+        super::send(&self.0, request, descriptors)
+            .await
+            .context("netd hung up; try again")?;
         let reply = tokio::time::timeout(REPLY_TIME, super::receive(&self.0)).await;
-        match reply.context("netd does not answer. Restart it: `sudo systemctl restart corral-netd`")?? {
+        match reply
+            .context("netd does not answer. Restart it: `sudo systemctl restart corral-netd`")??
+        {
             Some((Reply::Done, descriptors)) => Ok(descriptors),
             Some((Reply::Refused(reason), _)) => bail!("netd refused: {reason}"),
             None => bail!("netd hung up; its log says why (`journalctl -u corral-netd`)"),

@@ -10,12 +10,12 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
-use tokio::{io::unix::AsyncFd, time::timeout};
+use tokio::time::timeout;
 
 use super::{Message, netd::Pool};
 use crate::{
     policy::Repository,
-    sys::{channel::Channel, daemon, files, process::ProcessId},
+    sys::{channel::Channel, daemon, files, poll, process::ProcessId},
 };
 
 const START_TIME: Duration = Duration::from_secs(30);
@@ -53,13 +53,20 @@ pub struct UpstreamProxy {
 #[serde(rename_all = "snake_case")]
 pub enum Request {
     /// Serves the sandbox, with the credentials from the caller's environment.
-    Attach { registration: Box<Registration>, variables: Vec<(String, String)> },
-    /// Stops serving a sandbox; with `forget`, also drops its names and placeholders.
-    Detach { sandbox: String, forget: bool },
+    Attach {
+        registration: Box<Registration>,
+        variables: Vec<(String, String)>,
+    },
+    /// Stops serving a sandbox.
+    Detach {
+        sandbox: String,
+    },
     /// Rereads rules and secrets. They are in force when this is answered.
     Reload,
     /// The names of the credentials that a running sandbox has, with their hosts.
-    Credentials { sandbox: String },
+    Credentials {
+        sandbox: String,
+    },
     Flush,
 }
 
@@ -102,7 +109,14 @@ impl Client {
     /// `None` if no proxy runs. `folder` is the proxy's own.
     pub fn connect(folder: &Path) -> Result<Option<Self>> {
         match Channel::connect(&socket(folder)) {
-            Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused) => Ok(None),
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused
+                ) =>
+            {
+                Ok(None)
+            }
             channel => Ok(Some(Self(channel.context("cannot reach the proxy")?))),
         }
     }
@@ -118,7 +132,8 @@ impl Client {
         }
         let log = folder.join("log");
         let mut command = Command::new(daemon::own_program()?);
-        let mut proxy = daemon::spawn(command.arg("proxy"), &log).context("cannot start the proxy")?;
+        let mut proxy =
+            daemon::spawn(command.arg("proxy"), &log).context("cannot start the proxy")?;
         let wait = async {
             loop {
                 if let Some(client) = Self::connect(folder)? {
@@ -127,18 +142,25 @@ impl Client {
                     return Ok(client);
                 }
                 if proxy.try_wait()?.is_some() {
-                    bail!("the proxy did not start: {}", files::read_if_present(&log)?.unwrap_or_default().trim());
+                    bail!(
+                        "the proxy did not start: {}",
+                        files::read_if_present(&log)?.unwrap_or_default().trim()
+                    );
                 }
                 tokio::time::sleep(Duration::from_millis(2)).await;
             }
         };
-        timeout(START_TIME, wait).await.with_context(|| format!("the proxy did not start in time; see {}", log.display()))?
+        timeout(START_TIME, wait)
+            .await
+            .with_context(|| format!("the proxy did not start in time; see {}", log.display()))?
     }
 
     pub async fn ask(&self, request: &Request) -> Result<Reply> {
         const ENDED: &str = "the proxy ended; try again";
         super::send(&self.0, request, &[]).await.context(ENDED)?;
-        let reply = timeout(REPLY_TIME, super::receive(&self.0)).await.context("the proxy does not answer. Run `corral proxy stop`")?;
+        let reply = timeout(REPLY_TIME, super::receive(&self.0))
+            .await
+            .context("the proxy does not answer. Run `corral proxy stop`")?;
         match reply?.context(ENDED)?.0 {
             Reply::Failed(reason) => bail!(reason),
             reply => Ok(reply),
@@ -154,10 +176,13 @@ impl Client {
         let Some(pidfd) = ProcessId::of(self.pid()?).ok().and_then(ProcessId::open) else {
             return Ok(());
         };
-        let pidfd = AsyncFd::new(pidfd)?;
+        let pidfd = poll::register(pidfd)?;
         for signal in [rustix::process::Signal::TERM, rustix::process::Signal::KILL] {
             rustix::process::pidfd_send_signal(&pidfd, signal)?;
-            if timeout(Duration::from_secs(10), pidfd.readable()).await.is_ok() {
+            if timeout(Duration::from_secs(10), pidfd.readable())
+                .await
+                .is_ok()
+            {
                 break;
             }
         }

@@ -33,7 +33,8 @@ impl Admission {
             }
             usage.calls += 1;
             ensure!(
-                usage.calls <= CALLS_PER_SECOND && Arc::strong_count(&usage.waiting) <= WAITING_PER_USER,
+                usage.calls <= CALLS_PER_SECOND
+                    && Arc::strong_count(&usage.waiting) <= WAITING_PER_USER,
                 "too many requests from this user; try again in a second"
             );
             Ok(usage.waiting.clone())
@@ -51,8 +52,19 @@ impl Admission {
     }
 
     fn with_usage(&self, user: u32, take: impl FnOnce(&mut Usage) -> Result<Slot>) -> Result<Slot> {
-        let fresh = || Usage { second: Instant::now(), calls: 0, waiting: Slot::default(), sandboxes: Slot::default() };
-        take(self.0.lock().expect("no holder panics").entry(user).or_insert_with(fresh))
+        let fresh = || Usage {
+            second: Instant::now(),
+            calls: 0,
+            waiting: Slot::default(),
+            sandboxes: Slot::default(),
+        };
+        take(
+            self.0
+                .lock()
+                .expect("no holder panics")
+                .entry(user)
+                .or_insert_with(fresh),
+        )
     }
 }
 
@@ -63,7 +75,9 @@ mod tests {
     #[test]
     fn a_user_at_the_limit_is_refused_and_others_are_not() {
         let admission = Admission::default();
-        let mut held: Vec<_> = (0..SANDBOXES_PER_USER).map(|_| admission.sandbox(1).unwrap()).collect();
+        let mut held: Vec<_> = (0..SANDBOXES_PER_USER)
+            .map(|_| admission.sandbox(1).unwrap())
+            .collect();
         assert!(admission.sandbox(1).is_err());
         assert!(admission.sandbox(2).is_ok());
         held.pop();

@@ -19,7 +19,12 @@ pub struct Container {
     pub network: Namespace,
 }
 
-pub fn container(caller: u32, id: ProcessId, engine: Option<&OwnedFd>, cgroup: &Cgroup) -> Result<Container> {
+pub fn container(
+    caller: u32,
+    id: ProcessId,
+    engine: Option<&OwnedFd>,
+    cgroup: &Cgroup,
+) -> Result<Container> {
     const GONE: &str = "the container's process has ended, or its pid now names another";
     let pidfd = id.open().context(GONE)?;
     let network = Namespace::of(id.pid, "net").context(GONE)?;
@@ -28,7 +33,10 @@ pub fn container(caller: u32, id: ProcessId, engine: Option<&OwnedFd>, cgroup: &
     ensure!(process::is_running(&pidfd), GONE);
 
     for host in ["self", "1"] {
-        ensure!(!network.is(&Namespace::of(host, "net")?)?, "that process is in the host's network namespace");
+        ensure!(
+            !network.is(&Namespace::of(host, "net")?)?,
+            "that process is in the host's network namespace"
+        );
     }
     let entitled = match network.owner()? {
         Some(owner) if owner != 0 => owner == caller,
@@ -40,12 +48,23 @@ pub fn container(caller: u32, id: ProcessId, engine: Option<&OwnedFd>, cgroup: &
         "the container is outside {}, where the programs are. Start netd without --cgroup",
         cgroup.folder.display()
     );
-    Ok(Container { pid: id.pid, pidfd, network })
+    Ok(Container {
+        pid: id.pid,
+        pidfd,
+        network,
+    })
 }
 
 /// Whoever can connect to Docker is as good as root over its containers already.
 fn is_rootful_engine(connection: &OwnedFd) -> bool {
-    let address = getpeername(connection).ok().flatten().and_then(|peer| SocketAddrUnix::try_from(peer).ok());
+    let address = getpeername(connection)
+        .ok()
+        .flatten()
+        .and_then(|peer| SocketAddrUnix::try_from(peer).ok());
     socket_peercred(connection).is_ok_and(|listener| listener.uid.is_root())
-        && address.is_some_and(|address| address.path_bytes().is_some_and(|path| ENGINE_SOCKETS.contains(&path)))
+        && address.is_some_and(|address| {
+            address
+                .path_bytes()
+                .is_some_and(|path| ENGINE_SOCKETS.contains(&path))
+        })
 }

@@ -19,14 +19,11 @@ use aya_log::EbpfLogger;
 use corral_common::{Event, Literal, Sandbox};
 use ipnet::IpNet;
 use rustix::pipe::{PipeFlags, fcntl_setpipe_size, pipe_with};
-use tokio::{
-    io::unix::AsyncFd,
-    time::{Instant, sleep_until},
-};
+use tokio::time::{Instant, sleep_until};
 
 use crate::{
     control::netd::{ALREADY_WIRED, Pool},
-    sys::{cgroup::Cgroup, socket::Plain},
+    sys::{cgroup::Cgroup, poll, socket::Plain},
 };
 
 const OBJECT: &[u8] = aya::include_bytes_aligned!("corral-ebpf.o");
@@ -75,7 +72,9 @@ impl Programs {
         for (name, program) in ebpf.programs_mut() {
             macro_rules! attach {
                 ($program:expr) => {
-                    $program.load().and_then(|()| $program.attach(&folder, CgroupAttachMode::Single).map(drop))
+                    $program
+                        .load()
+                        .and_then(|()| $program.attach(&folder, CgroupAttachMode::Single).map(drop))
                 };
             }
             let attached = match program {
@@ -84,14 +83,23 @@ impl Programs {
                 Program::SockOps(program) => attach!(program),
                 _ => bail!("the embedded object has an unknown program, {name}"),
             };
-            attached.with_context(|| format!("cannot attach {name}")).context(KERNEL)?;
+            attached
+                .with_context(|| format!("cannot attach {name}"))
+                .context(KERNEL)?;
         }
         let programs = Arc::new(Self(Mutex::new(Tables {
             sandboxes: take_map(&mut ebpf, "SANDBOXES")?.try_into()?,
             literals: take_map(&mut ebpf, "LITERALS")?.try_into()?,
             readers: HashMap::new(),
         })));
-        Ok((programs.clone(), Reports { ebpf, programs, diagnostics }))
+        Ok((
+            programs.clone(),
+            Reports {
+                ebpf,
+                programs,
+                diagnostics,
+            },
+        ))
     }
 
     /// Puts a namespace under the programs. Also returns the pipe that its events come from.
@@ -100,12 +108,33 @@ impl Programs {
         // A smaller pipe only overflows sooner, and that is counted.
         let _ = fcntl_setpipe_size(&pipe, PIPE_BYTES);
         let range = pool.range();
-        let sandbox = Sandbox { pool: range.network().into(), pool_mask: range.netmask().into(), ..Sandbox::default() };
+        let sandbox = Sandbox {
+            pool: range.network().into(),
+            pool_mask: range.netmask().into(),
+            ..Sandbox::default()
+        };
         let mut tables = self.tables();
         ensure!(!tables.readers.contains_key(&namespace), ALREADY_WIRED);
-        tables.sandboxes.insert(namespace, Plain(sandbox), 0).context("cannot add the sandbox to the eBPF map")?;
-        tables.readers.insert(namespace, Reader { pipe, overflowed: 0, lost_reported: 0 });
-        Ok((Guarded { programs: self.clone(), namespace, literals: Vec::new() }, output))
+        tables
+            .sandboxes
+            .insert(namespace, Plain(sandbox), 0)
+            .context("cannot add the sandbox to the eBPF map")?;
+        tables.readers.insert(
+            namespace,
+            Reader {
+                pipe,
+                overflowed: 0,
+                lost_reported: 0,
+            },
+        );
+        Ok((
+            Guarded {
+                programs: self.clone(),
+                namespace,
+                literals: Vec::new(),
+            },
+            output,
+        ))
     }
 
     fn tables(&self) -> MutexGuard<'_, Tables> {
@@ -123,12 +152,23 @@ impl Programs {
 
     /// Tells each proxy what was lost. Returns whether all of them could be told.
     fn sweep(&self) -> bool {
-        let Tables { sandboxes, readers, .. } = &mut *self.tables();
+        let Tables {
+            sandboxes, readers, ..
+        } = &mut *self.tables();
         let mut all_told = true;
         for (namespace, reader) in readers {
-            let total = reader.overflowed + sandboxes.get(namespace, 0).map_or(0, |sandbox| sandbox.0.lost);
+            let total = reader.overflowed
+                + sandboxes
+                    .get(namespace, 0)
+                    .map_or(0, |sandbox| sandbox.0.lost);
             let lost = total.saturating_sub(reader.lost_reported);
-            if lost == 0 || reader.write(&Event { kind: Event::LOST, lost, ..Event::default() }) {
+            if lost == 0
+                || reader.write(&Event {
+                    kind: Event::LOST,
+                    lost,
+                    ..Event::default()
+                })
+            {
                 reader.lost_reported += lost;
             } else {
                 all_told = false;
@@ -139,7 +179,8 @@ impl Programs {
 }
 
 fn take_map(ebpf: &mut Ebpf, name: &str) -> Result<maps::Map> {
-    ebpf.take_map(name).with_context(|| format!("the embedded object has no map {name}"))
+    ebpf.take_map(name)
+        .with_context(|| format!("the embedded object has no map {name}"))
 }
 
 impl Reader {
@@ -152,17 +193,24 @@ impl Reader {
 impl Reports {
     /// Passes events to their proxies and diagnostics to the log. Returns only on failure.
     pub async fn forward(self) -> Result<()> {
-        let Self { mut ebpf, programs, diagnostics } = self;
-        let mut events = AsyncFd::new(RingBuf::try_from(take_map(&mut ebpf, "EVENTS")?)?)?;
-        let mut diagnostics = AsyncFd::new(diagnostics)?;
+        let Self {
+            mut ebpf,
+            programs,
+            mut diagnostics,
+        } = self;
+        let mut ring = RingBuf::try_from(take_map(&mut ebpf, "EVENTS")?)?;
+        let (events, logged) = (
+            poll::register_copy(&ring)?,
+            poll::register_copy(&diagnostics)?,
+        );
         let mut sweep_at = None;
         let mut last_event = Instant::now();
         loop {
             tokio::select! {
-                ready = events.readable_mut() => {
+                ready = events.readable() => {
                     let mut ready = ready?;
                     let drained = (0..EVENTS_PER_TURN).any(|_| {
-                        let item = ready.get_inner_mut().next();
+                        let item = ring.next();
                         item.map(|bytes| programs.deliver(&bytemuck::pod_read_unaligned(&bytes))).is_none()
                     });
                     if drained {
@@ -173,9 +221,9 @@ impl Reports {
                     last_event = Instant::now();
                     sweep_at.get_or_insert(last_event + SWEEP_DELAY);
                 }
-                ready = diagnostics.readable_mut() => {
+                ready = logged.readable() => {
                     let mut ready = ready?;
-                    ready.get_inner_mut().flush();
+                    diagnostics.flush();
                     ready.clear_ready();
                 }
                 () = sleep_until(sweep_at.unwrap_or(last_event)), if sweep_at.is_some() => {
@@ -197,7 +245,10 @@ impl Guarded {
                 self.literals.push(*range);
             }
         }
-        for range in self.literals.extract_if(.., |range| !wanted.contains(range)) {
+        for range in self
+            .literals
+            .extract_if(.., |range| !wanted.contains(range))
+        {
             table.remove(&literal_key(self.namespace, &range))?;
         }
         Ok(())
@@ -219,5 +270,11 @@ fn literal_key(namespace: u64, range: &IpNet) -> Key<Plain<Literal>> {
         IpAddr::V6(address) => address,
     };
     let bits = 128 - u32::from(range.max_prefix_len() - range.prefix_len());
-    Key::new(Literal::NAMESPACE_BITS + bits, Plain(Literal { namespace: namespace.to_ne_bytes(), address: address.octets() }))
+    Key::new(
+        Literal::NAMESPACE_BITS + bits,
+        Plain(Literal {
+            namespace: namespace.to_ne_bytes(),
+            address: address.octets(),
+        }),
+    )
 }

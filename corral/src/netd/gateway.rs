@@ -10,7 +10,6 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use corral_common::{DNS_PORT, MAX_LITERALS};
 use ipnet::IpNet;
-use tokio::io::unix::AsyncFd;
 
 use super::{
     admission::Slot,
@@ -25,7 +24,7 @@ use crate::{
         self,
         netd::{Pool, Reply, Request},
     },
-    sys::{channel::Channel, namespace, socket},
+    sys::{channel::Channel, namespace, poll, socket},
 };
 
 /// Between two changes on one channel, so that a caller cannot keep the kernel's locks busy.
@@ -40,7 +39,9 @@ pub struct Order {
 pub fn spawn(order: Order, caller: OwnedFd, programs: Arc<Programs>) {
     let pid = order.container.pid;
     let run = move || -> Result<()> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()?;
         runtime.block_on(async {
             let channel = Channel::from_descriptor(caller)?;
             let served = serve(&order, &channel, &programs).await;
@@ -55,15 +56,23 @@ pub fn spawn(order: Order, caller: OwnedFd, programs: Arc<Programs>) {
         Ok(()) => tracing::info!(pid, "unwired"),
         Err(error) => tracing::warn!(pid, "{error:#}"),
     };
-    if let Err(error) = std::thread::Builder::new().name(format!("gw-{pid}")).spawn(report) {
+    if let Err(error) = std::thread::Builder::new()
+        .name(format!("gw-{pid}"))
+        .spawn(report)
+    {
         tracing::warn!(pid, "cannot start a thread: {error}");
     }
 }
 
 /// Guards the sandbox, links it, and undoes both in the opposite order whatever happens.
 async fn serve(order: &Order, channel: &Channel, programs: &Arc<Programs>) -> Result<()> {
-    order.container.network.enter_network().context("cannot enter the container's network")?;
-    let cookie = socket::namespace_cookie().context("this kernel has no namespace cookies. Boot Linux 6.1 or later")?;
+    order
+        .container
+        .network
+        .enter_network()
+        .context("cannot enter the container's network")?;
+    let cookie = socket::namespace_cookie()
+        .context("this kernel has no namespace cookies. Boot Linux 6.1 or later")?;
     let inside = Links::open()?;
     namespace::enter_new_network().context("cannot make the gateway's namespace")?;
     let gateway = Links::open()?;
@@ -73,16 +82,30 @@ async fn serve(order: &Order, channel: &Channel, programs: &Arc<Programs>) -> Re
         inside.require_empty().await?;
         let netfilter = Netfilter::open()?;
         netfilter.replace_rules(&ruleset::rules(order.pool, &[]))?;
-        let listener = socket::transparent_listener(PROXY_PORT).context("cannot open the gateway's listener")?;
-        let dns = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, DNS_PORT)).context("cannot open the gateway's DNS port")?;
+        let listener = socket::transparent_listener(PROXY_PORT)
+            .context("cannot open the gateway's listener")?;
+        let dns = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, DNS_PORT))
+            .context("cannot open the gateway's DNS port")?;
         let packets = Netfilter::open()?.into_packet_log()?;
-        gateway.connect(&inside, &order.container.network, order.pool).await?;
-        control::send(channel, &Reply::Done, &[listener.as_fd(), dns.as_fd(), packets.as_fd(), events.as_fd()]).await?;
+        gateway
+            .connect(&inside, &order.container.network, order.pool)
+            .await?;
+        control::send(
+            channel,
+            &Reply::Done,
+            &[
+                listener.as_fd(),
+                dns.as_fd(),
+                packets.as_fd(),
+                events.as_fd(),
+            ],
+        )
+        .await?;
         // The proxy's copies are to be the only ones, so that nothing listens once it dies.
         drop((listener, dns, packets, events));
         tracing::info!(pid = order.container.pid, "wired");
 
-        let ended = AsyncFd::new(order.container.pidfd.as_fd())?;
+        let ended = poll::register_copy(&order.container.pidfd)?;
         tokio::select! {
             _ = ended.readable() => Ok(()),
             served = change_literals(channel, order.pool, &netfilter, &mut guarded) => served,
@@ -93,16 +116,28 @@ async fn serve(order: &Order, channel: &Channel, programs: &Arc<Programs>) -> Re
     served.and(guarded.release())
 }
 
-async fn change_literals(channel: &Channel, pool: Pool, netfilter: &Netfilter, guarded: &mut Guarded) -> Result<()> {
+async fn change_literals(
+    channel: &Channel,
+    pool: Pool,
+    netfilter: &Netfilter,
+    guarded: &mut Guarded,
+) -> Result<()> {
     while let Some((request, _)) = control::receive(channel).await? {
         let Request::Literals(ranges) = request else {
             bail!("this channel has wired a container already");
         };
-        ensure!(ranges.len() <= MAX_LITERALS as usize, "a sandbox can have {MAX_LITERALS} address rules; join some into ranges");
+        ensure!(
+            ranges.len() <= MAX_LITERALS as usize,
+            "a sandbox can have {MAX_LITERALS} address rules; join some into ranges"
+        );
         let ranges = IpNet::aggregate(&ranges);
         netfilter.replace_rules(&ruleset::rules(pool, &ranges))?;
         guarded.set_literals(&ranges)?;
-        let answered = tokio::time::timeout(Duration::from_secs(2), control::send(channel, &Reply::Done, &[])).await;
+        let answered = tokio::time::timeout(
+            Duration::from_secs(2),
+            control::send(channel, &Reply::Done, &[]),
+        )
+        .await;
         answered.context("the caller does not read its replies")??;
         tokio::time::sleep(CHANGE_INTERVAL).await;
     }

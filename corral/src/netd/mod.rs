@@ -59,24 +59,40 @@ struct Netd {
 
 /// Serves until a signal. `cgroup` is where the programs go; containers must be beneath it.
 pub fn run(cgroup: Option<&Path>) -> Result<()> {
-    ensure!(rustix::process::geteuid().is_root(), "netd needs root. Run `sudo corral netd`");
+    ensure!(
+        rustix::process::geteuid().is_root(),
+        "netd needs root. Run `sudo corral netd`"
+    );
     let socket = Path::new(SOCKET);
     let lock = files::open_lock(&socket.with_file_name("netd.lock"))?;
-    ensure!(lock.try_lock().is_ok(), "netd is already running; `corral doctor` checks it");
+    ensure!(
+        lock.try_lock().is_ok(),
+        "netd is already running; `corral doctor` checks it"
+    );
     fs::set_permissions(socket.with_file_name(""), Permissions::from_mode(0o755))?;
 
     privilege::raise_open_files()?;
-    privilege::keep_only(&CAPABILITIES).context("netd lacks a capability. Run it as root, outside any container")?;
+    privilege::keep_only(&CAPABILITIES)
+        .context("netd lacks a capability. Run it as root, outside any container")?;
     let cgroup = Cgroup::find(cgroup)?;
     let (programs, reports) = Programs::attach(&cgroup)?;
-    let netd = Arc::new(Netd { cgroup, programs, admission: Admission::default() });
+    let netd = Arc::new(Netd {
+        cgroup,
+        programs,
+        admission: Admission::default(),
+    });
 
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
     let served = runtime.block_on(async {
         let mut terminate = signal(SignalKind::terminate())?;
         let listener = Listener::bind(socket)?;
         fs::set_permissions(socket, Permissions::from_mode(0o666))?;
-        tracing::info!("listening on {SOCKET}, with programs on {}", netd.cgroup.folder.display());
+        tracing::info!(
+            "listening on {SOCKET}, with programs on {}",
+            netd.cgroup.folder.display()
+        );
         service::notify_ready();
         tokio::select! {
             () = accept(&listener, &netd) => Ok(()),
@@ -104,7 +120,9 @@ async fn accept(listener: &Listener, netd: &Arc<Netd>) {
 /// Answers a caller's first message. Only an authorised caller costs more than this task.
 async fn greet(channel: Channel, netd: Arc<Netd>) {
     let reply = match first_request(&channel, &netd).await {
-        Ok(Some(order)) => return gateway::spawn(order, channel.into_descriptor(), netd.programs.clone()),
+        Ok(Some(order)) => {
+            return gateway::spawn(order, channel.into_descriptor(), netd.programs.clone());
+        }
         Ok(None) => Reply::Done,
         Err(error) => {
             tracing::debug!("refused a caller: {error:#}");
@@ -119,7 +137,10 @@ async fn first_request(channel: &Channel, netd: &Netd) -> Result<Option<gateway:
     let caller = channel.peer()?.uid.as_raw();
     let _waiting = netd.admission.call(caller)?;
     let message = tokio::time::timeout(FIRST_MESSAGE_TIME, control::receive(channel)).await;
-    match message.context("no request came in time")??.context("no request came")? {
+    match message
+        .context("no request came in time")??
+        .context("no request came")?
+    {
         (Request::Hello, _) => Ok(None),
         (Request::Literals(_), _) => bail!("this channel has wired no container"),
         (Request::Wire { container, pool }, proof) => Ok(Some(gateway::Order {

@@ -9,7 +9,9 @@ use nftnl::{
     expr::{IcmpCode, Immediate, Register, RejectionType, Verdict},
     nft_expr,
 };
-use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink, sockopt};
+use rustix::net::{
+    self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink, sockopt,
+};
 
 use super::ruleset::{Action, LOG_GROUP, Match, PROXY_PORT, Rule};
 use crate::sys::nft::{Log, Tproxy};
@@ -25,12 +27,19 @@ impl Netfilter {
     pub fn open() -> Result<Self> {
         let open = || -> io::Result<OwnedFd> {
             let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-            let socket = net::socket_with(AddressFamily::NETLINK, SocketType::RAW, flags, Some(netlink::NETFILTER))?;
+            let socket = net::socket_with(
+                AddressFamily::NETLINK,
+                SocketType::RAW,
+                flags,
+                Some(netlink::NETFILTER),
+            )?;
             sockopt::set_socket_send_buffer_size_force(&socket, BUFFER_BYTES)?;
             sockopt::set_socket_recv_buffer_size_force(&socket, BUFFER_BYTES)?;
             Ok(socket)
         };
-        open().map(Self).context("cannot talk to netfilter. Run `sudo modprobe nf_tables`")
+        open()
+            .map(Self)
+            .context("cannot talk to netfilter. Run `sudo modprobe nf_tables`")
     }
 
     /// One transaction: every packet meets the old rules or the new.
@@ -47,7 +56,9 @@ impl Netfilter {
         batch.add(&nftnl::Rule::new(&chain), MsgType::Del);
         for (matches, action) in rules {
             let mut rule = nftnl::Rule::new(&chain);
-            matches.iter().for_each(|condition| add_match(&mut rule, condition));
+            matches
+                .iter()
+                .for_each(|condition| add_match(&mut rule, condition));
             add_action(&mut rule, *action);
             batch.add(&rule, MsgType::Add);
         }
@@ -59,14 +70,30 @@ impl Netfilter {
     /// Subscribes to rejected packets. Reading them then needs no privilege.
     pub fn into_packet_log(self) -> Result<OwnedFd> {
         let attribute = |kind: i32, value: &[u8]| {
-            let mut bytes = [&(4 + value.len() as u16).to_ne_bytes(), &(kind as u16).to_ne_bytes(), value].concat();
+            let mut bytes = [
+                &(4 + value.len() as u16).to_ne_bytes(),
+                &(kind as u16).to_ne_bytes(),
+                value,
+            ]
+            .concat();
             bytes.resize(bytes.len().next_multiple_of(4), 0);
             bytes
         };
         let body = [
-            [[libc::AF_UNSPEC as u8, libc::NFNETLINK_V0 as u8], LOG_GROUP.to_be_bytes()].concat(),
+            [
+                [libc::AF_UNSPEC as u8, libc::NFNETLINK_V0 as u8],
+                LOG_GROUP.to_be_bytes(),
+            ]
+            .concat(),
             attribute(libc::NFULA_CFG_CMD, &[libc::NFULNL_CFG_CMD_BIND as u8]),
-            attribute(libc::NFULA_CFG_MODE, &[&LOGGED_BYTES.to_be_bytes()[..], &[libc::NFULNL_COPY_PACKET as u8, 0]].concat()),
+            attribute(
+                libc::NFULA_CFG_MODE,
+                &[
+                    &LOGGED_BYTES.to_be_bytes()[..],
+                    &[libc::NFULNL_COPY_PACKET as u8, 0],
+                ]
+                .concat(),
+            ),
             // One packet a message, at once, so that the socket's count of drops is exact.
             attribute(libc::NFULA_CFG_QTHRESH, &1u32.to_be_bytes()),
         ]
@@ -74,8 +101,16 @@ impl Netfilter {
         let length = (size_of::<libc::nlmsghdr>() + body.len()) as u32;
         let kind = (libc::NFNL_SUBSYS_ULOG << 8 | libc::NFULNL_MSG_CONFIG) as u16;
         let flags = (libc::NLM_F_REQUEST | libc::NLM_F_ACK) as u16;
-        let message = [&length.to_ne_bytes()[..], &kind.to_ne_bytes(), &flags.to_ne_bytes(), &[0; 8], &body].concat();
-        self.transact(&message).context("cannot log rejected packets. Run `sudo modprobe nfnetlink_log`")?;
+        let message = [
+            &length.to_ne_bytes()[..],
+            &kind.to_ne_bytes(),
+            &flags.to_ne_bytes(),
+            &[0; 8],
+            &body,
+        ]
+        .concat();
+        self.transact(&message)
+            .context("cannot log rejected packets. Run `sudo modprobe nfnetlink_log`")?;
         Ok(self.0)
     }
 
@@ -100,8 +135,16 @@ fn add_match(rule: &mut nftnl::Rule, condition: &Match) {
             rule.add_expr(&nft_expr!(meta l4proto));
             rule.add_expr(&nft_expr!(cmp == *protocol));
         }
-        Match::Source(address) => add_range(rule, (*address).into(), [nft_expr!(payload ipv4 saddr), nft_expr!(payload ipv6 saddr)]),
-        Match::Destination(range) => add_range(rule, *range, [nft_expr!(payload ipv4 daddr), nft_expr!(payload ipv6 daddr)]),
+        Match::Source(address) => add_range(
+            rule,
+            (*address).into(),
+            [nft_expr!(payload ipv4 saddr), nft_expr!(payload ipv6 saddr)],
+        ),
+        Match::Destination(range) => add_range(
+            rule,
+            *range,
+            [nft_expr!(payload ipv4 daddr), nft_expr!(payload ipv6 daddr)],
+        ),
         Match::Port(port) => {
             rule.add_expr(&nft_expr!(payload udp dport));
             rule.add_expr(&nft_expr!(cmp == port.to_be()));

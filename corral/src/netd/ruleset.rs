@@ -50,19 +50,39 @@ pub fn rules(pool: Pool, literals: &[IpNet]) -> Vec<Rule> {
         IpNet::V4(_) => Source(pool.sandbox().into()),
         IpNet::V6(_) => Source(Ipv6Addr::from(SANDBOX_V6).into()),
     };
-    let steered = [IpNet::V4(pool.range())].into_iter().chain(literals.iter().copied());
+    let steered = [IpNet::V4(pool.range())]
+        .into_iter()
+        .chain(literals.iter().copied());
     let resolver = IpNet::from(IpAddr::V4(pool.gateway()));
 
-    let mut rules: Vec<Rule> = steered.map(|range| (vec![Protocol(TCP), sandbox(&range), Destination(range)], Action::Steer)).collect();
+    let mut rules: Vec<Rule> = steered
+        .map(|range| {
+            (
+                vec![Protocol(TCP), sandbox(&range), Destination(range)],
+                Action::Steer,
+            )
+        })
+        .collect();
     rules.extend([
-        (vec![Protocol(UDP), sandbox(&resolver), Destination(resolver), Port(DNS_PORT)], Action::Accept),
+        (
+            vec![
+                Protocol(UDP),
+                sandbox(&resolver),
+                Destination(resolver),
+                Port(DNS_PORT),
+            ],
+            Action::Accept,
+        ),
         // Neighbour solicitations and advertisements.
         (vec![Protocol(ICMPV6), IcmpType(135..=136)], Action::Accept),
         // What the sandbox's kernel says unasked: multicast and router discovery, and "port
         // unreachable" for a DNS answer that came late.
         (vec![Protocol(ICMPV6), IcmpType(130..=133)], Action::Ignore),
         (vec![Protocol(ICMPV6), IcmpType(143..=143)], Action::Ignore),
-        (vec![Protocol(ICMP), Destination(resolver), IcmpType(3..=3)], Action::Ignore),
+        (
+            vec![Protocol(ICMP), Destination(resolver), IcmpType(3..=3)],
+            Action::Ignore,
+        ),
         (vec![Protocol(TCP)], Action::Reset),
         (vec![], Action::Reject),
     ]);
@@ -77,13 +97,32 @@ mod tests {
     fn only_tcp_from_the_sandbox_to_the_pool_and_literals_is_steered() {
         let literal: IpNet = "2001:db8::/64".parse().unwrap();
         let rules = rules(Pool::default(), &[literal]);
-        let steered: Vec<_> = rules.iter().filter(|rule| rule.1 == Action::Steer).map(|rule| rule.0.clone()).collect();
-        let tcp = |source: &str, range| vec![Match::Protocol(TCP), Match::Source(source.parse().unwrap()), Match::Destination(range)];
-        assert_eq!(steered, [tcp("198.18.0.2", "198.18.0.0/15".parse().unwrap()), tcp("fd63:6f72:7261:6c00::2", literal)]);
+        let steered: Vec<_> = rules
+            .iter()
+            .filter(|rule| rule.1 == Action::Steer)
+            .map(|rule| rule.0.clone())
+            .collect();
+        let tcp = |source: &str, range| {
+            vec![
+                Match::Protocol(TCP),
+                Match::Source(source.parse().unwrap()),
+                Match::Destination(range),
+            ]
+        };
+        assert_eq!(
+            steered,
+            [
+                tcp("198.18.0.2", "198.18.0.0/15".parse().unwrap()),
+                tcp("fd63:6f72:7261:6c00::2", literal)
+            ]
+        );
     }
 
     #[test]
     fn the_last_rule_rejects_everything() {
-        assert_eq!(rules(Pool::default(), &[]).pop(), Some((vec![], Action::Reject)));
+        assert_eq!(
+            rules(Pool::default(), &[]).pop(),
+            Some((vec![], Action::Reject))
+        );
     }
 }

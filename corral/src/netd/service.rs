@@ -32,7 +32,8 @@ pub fn uninstall() -> Result<()> {
         systemctl(&["disable", "--quiet", "--now", NAME])?;
     }
     for path in [UNIT, BINARY] {
-        files::remove_if_present(Path::new(path)).with_context(|| format!("cannot remove {path}"))?;
+        files::remove_if_present(Path::new(path))
+            .with_context(|| format!("cannot remove {path}"))?;
     }
     systemctl(&["daemon-reload"])
 }
@@ -40,14 +41,18 @@ pub fn uninstall() -> Result<()> {
 /// Tells systemd, if it started this process, that callers will now be served.
 pub(super) fn notify_ready() {
     if let Some(socket) = std::env::var_os("NOTIFY_SOCKET")
-        && let Err(error) = UnixDatagram::unbound().and_then(|sender| sender.send_to(b"READY=1", socket))
+        && let Err(error) =
+            UnixDatagram::unbound().and_then(|sender| sender.send_to(b"READY=1", socket))
     {
         tracing::warn!("cannot notify systemd: {error}");
     }
 }
 
 fn require_systemd(verb: &str) -> Result<()> {
-    ensure!(rustix::process::geteuid().is_root(), "this needs root. Run `sudo corral netd {verb}`");
+    ensure!(
+        rustix::process::geteuid().is_root(),
+        "this needs root. Run `sudo corral netd {verb}`"
+    );
     ensure!(
         Path::new("/run/systemd/system").is_dir(),
         "this machine does not run systemd. Have its init system run `corral netd` as root"
@@ -63,7 +68,14 @@ fn place(path: &str, contents: &[u8], mode: u32) -> Result<()> {
 }
 
 fn systemctl(arguments: &[&str]) -> Result<()> {
-    let status = Command::new("systemctl").args(arguments).status().context("cannot run systemctl")?;
-    ensure!(status.success(), "`systemctl {}` failed; `journalctl -u {NAME}` says why", arguments.join(" "));
+    let status = Command::new("systemctl")
+        .args(arguments)
+        .status()
+        .context("cannot run systemctl")?;
+    ensure!(
+        status.success(),
+        "`systemctl {}` failed; `journalctl -u {NAME}` says why",
+        arguments.join(" ")
+    );
     Ok(())
 }

@@ -89,16 +89,31 @@ pub struct Refusal {
 
 impl Refusal {
     pub fn new(reason: impl Into<String>) -> Self {
-        Self { reason: reason.into(), remedy: None }
+        Self {
+            reason: reason.into(),
+            remedy: None,
+        }
     }
 
     pub fn allowed_by(reason: impl Into<String>, rule: impl fmt::Display, flags: &str) -> Self {
         let rule = rule.to_string();
-        let plain = rule.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"@.:_-".contains(&byte));
-        let word = if plain { Ok(rule.as_str().into()) } else { shlex::try_quote(&rule) };
+        let plain = rule
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"@.:_-".contains(&byte));
+        let word = if plain {
+            Ok(rule.as_str().into())
+        } else {
+            shlex::try_quote(&rule)
+        };
         // A name may begin with a hyphen, and must not become an option.
-        let remedy = word.ok().filter(|_| !rule.starts_with('-')).map(|word| format!("corral allow {word}{flags}"));
-        Self { reason: reason.into(), remedy }
+        let remedy = word
+            .ok()
+            .filter(|_| !rule.starts_with('-'))
+            .map(|word| format!("corral allow {word}{flags}"));
+        Self {
+            reason: reason.into(),
+            remedy,
+        }
     }
 }
 
@@ -115,29 +130,58 @@ pub struct Policy {
 impl Policy {
     /// The defaults plus the user's statements that have not expired.
     pub fn new(user: &[Statement], has_credential: impl Fn(&Host) -> bool, now: Timestamp) -> Self {
-        let keyed = |group: &Group| group.allow.iter().filter_map(|rule| rule.hosts.single()).any(|host| has_credential(&host));
-        let defaults = groups().iter().filter(|group| group.default || (group.model && keyed(group))).map(|group| Statement {
-            effect: Effect::Allow,
-            rule: Rule::Group(group),
-            options: Options::default(),
-            origin: if group.default { Origin::Default } else { Origin::Credential },
-        });
-        let live = user.iter().filter(|statement| statement.options.until.is_none_or(|until| until > now));
+        let keyed = |group: &Group| {
+            group
+                .allow
+                .iter()
+                .filter_map(|rule| rule.hosts.single())
+                .any(|host| has_credential(&host))
+        };
+        let defaults = groups()
+            .iter()
+            .filter(|group| group.default || (group.model && keyed(group)))
+            .map(|group| Statement {
+                effect: Effect::Allow,
+                rule: Rule::Group(group),
+                options: Options::default(),
+                origin: if group.default {
+                    Origin::Default
+                } else {
+                    Origin::Credential
+                },
+            });
+        let live = user
+            .iter()
+            .filter(|statement| statement.options.until.is_none_or(|until| until > now));
         let mut statements: Vec<_> = defaults.chain(live.cloned()).collect();
         let denied_groups: Vec<_> = statements
             .iter()
-            .filter(|statement| statement.effect == Effect::Deny && matches!(statement.rule, Rule::Group(_)))
+            .filter(|statement| {
+                statement.effect == Effect::Deny && matches!(statement.rule, Rule::Group(_))
+            })
             .map(|statement| statement.rule.clone())
             .collect();
-        statements.retain(|statement| statement.effect == Effect::Deny || !denied_groups.contains(&statement.rule));
+        statements.retain(|statement| {
+            statement.effect == Effect::Deny || !denied_groups.contains(&statement.rule)
+        });
 
         let mut policy = Self::default();
-        statements.iter().for_each(|statement| policy.index(statement));
-        Self { statements, ..policy }
+        statements
+            .iter()
+            .for_each(|statement| policy.index(statement));
+        Self {
+            statements,
+            ..policy
+        }
     }
 
     fn index(&mut self, statement: &Statement) {
-        let Statement { effect, options, origin, rule } = statement;
+        let Statement {
+            effect,
+            options,
+            origin,
+            rule,
+        } = statement;
         let traffic = match rule {
             Rule::Push(push) => return self.pushes.push((*effect, push.clone())),
             Rule::Traffic(traffic) => std::slice::from_ref(traffic),
@@ -156,7 +200,13 @@ impl Policy {
                 Hosts::Below(name) => self.below.entry(name.clone()).or_default(),
                 Hosts::Range(_) => &mut self.ranges,
             };
-            list.push(InForce { traffic: traffic.clone(), effect: *effect, options: *options, written: written.clone(), label: label.clone() });
+            list.push(InForce {
+                traffic: traffic.clone(),
+                effect: *effect,
+                options: *options,
+                written: written.clone(),
+                label: label.clone(),
+            });
         }
     }
 
@@ -170,7 +220,10 @@ impl Policy {
 
     /// When the next rule expires.
     pub fn changes_at(&self) -> Option<Timestamp> {
-        self.statements.iter().filter_map(|statement| statement.options.until).min()
+        self.statements
+            .iter()
+            .filter_map(|statement| statement.options.until)
+            .min()
     }
 
     /// The address ranges that the kernel layers must let through to the proxy.
@@ -190,33 +243,62 @@ impl Policy {
         let exact = name.and_then(|name| self.exact.get(name));
         // No wildcard reaches the user's own machine.
         let wild = name.filter(|name| !self.below.is_empty() && name.as_str() != Name::USER_HOST);
-        let below: Vec<_> = wild.into_iter().flat_map(Name::parents).filter_map(|parent| self.below.get(parent)).collect();
-        exact.into_iter().chain(below).flatten().chain(ranges.iter().filter(move |rule| rule.traffic.hosts.contains(host)))
+        let below: Vec<_> = wild
+            .into_iter()
+            .flat_map(Name::parents)
+            .filter_map(|parent| self.below.get(parent))
+            .collect();
+        exact.into_iter().chain(below).flatten().chain(
+            ranges
+                .iter()
+                .filter(move |rule| rule.traffic.hosts.contains(host)),
+        )
     }
 
     /// The rule that allows this host on some port. A look-up is logged by this, and sends nothing.
     pub fn any_for(&self, host: &Host) -> Option<&InForce> {
-        let denies_all = |rule: &InForce| rule.effect == Effect::Deny && rule.traffic.port.is_none();
+        let denies_all =
+            |rule: &InForce| rule.effect == Effect::Deny && rule.traffic.port.is_none();
         let mut rules = self.about(host);
-        if rules.clone().any(denies_all) { None } else { rules.find(|rule| rule.effect == Effect::Allow) }
+        if rules.clone().any(denies_all) {
+            None
+        } else {
+            rules.find(|rule| rule.effect == Effect::Allow)
+        }
     }
 
     /// The rule that denies every connection to this host and port.
     pub fn denial(&self, host: &Host, port: u16) -> Option<&InForce> {
-        self.about(host).find(|rule| rule.effect == Effect::Deny && rule.covers_port(port) && !rule.traffic.is_per_request())
+        self.about(host).find(|rule| {
+            rule.effect == Effect::Deny && rule.covers_port(port) && !rule.traffic.is_per_request()
+        })
     }
 
     /// Decides a connection or, given `request`, one request on it.
-    pub fn decide(&self, host: &Host, port: u16, request: Option<Request<'_>>) -> Result<Grant<'_>, Refusal> {
-        let (mut first, mut tunnel, mut private, mut must_read, mut partly, mut unclear) = (None, false, false, false, false, false);
+    pub fn decide(
+        &self,
+        host: &Host,
+        port: u16,
+        request: Option<Request<'_>>,
+    ) -> Result<Grant<'_>, Refusal> {
+        let (mut first, mut tunnel, mut private, mut must_read, mut partly, mut unclear) =
+            (None, false, false, false, false, false);
         for rule in self.about(host).filter(|rule| rule.covers_port(port)) {
             let per_request = rule.traffic.is_per_request();
-            match (rule.effect, request.map_or(Some(true), |request| rule.covers_request(request))) {
+            match (
+                rule.effect,
+                request.map_or(Some(true), |request| rule.covers_request(request)),
+            ) {
                 (Effect::Deny, _) if per_request && request.is_none() => must_read = true,
                 (Effect::Deny, Some(true)) => {
                     return Err(Refusal::new(format!("denied by {}", rule.label)));
                 }
-                (Effect::Deny, None) => return Err(Refusal::new(format!("the path is ambiguous, and {} denies some paths", rule.label))),
+                (Effect::Deny, None) => {
+                    return Err(Refusal::new(format!(
+                        "the path is ambiguous, and {} denies some paths",
+                        rule.label
+                    )));
+                }
                 (Effect::Deny, Some(false)) => must_read = true,
                 (Effect::Allow, Some(true)) => {
                     first.get_or_insert(rule);
@@ -228,7 +310,9 @@ impl Policy {
         }
         let Some(rule) = first else {
             return Err(match request {
-                Some(_) if unclear => Refusal::new("the path is ambiguous, and only some paths of this host are allowed"),
+                Some(_) if unclear => Refusal::new(
+                    "the path is ambiguous, and only some paths of this host are allowed",
+                ),
                 Some(request) if partly => refuse_request(host, port, request),
                 _ => refuse_destination(host, port),
             });
@@ -247,8 +331,19 @@ impl Policy {
     }
 
     /// Decides one ref of a push. `own` says that the host's repository has this remote.
-    pub fn decide_push(&self, repository: &Repository, full_ref: &str, own: bool, deleted: bool, default_ref: &str) -> Result<(), Refusal> {
-        let rules = |wanted| self.pushes.iter().filter(move |(effect, push)| *effect == wanted && push.covers(repository, full_ref));
+    pub fn decide_push(
+        &self,
+        repository: &Repository,
+        full_ref: &str,
+        own: bool,
+        deleted: bool,
+        default_ref: &str,
+    ) -> Result<(), Refusal> {
+        let rules = |wanted| {
+            self.pushes.iter().filter(move |(effect, push)| {
+                *effect == wanted && push.covers(repository, full_ref)
+            })
+        };
         if let Some((_, push)) = rules(Effect::Deny).next() {
             return Err(Refusal::new(format!("denied by '{push}'")));
         }
@@ -258,24 +353,44 @@ impl Policy {
         let branch = full_ref.strip_prefix("refs/heads/");
         let by_name = format!("push {repository}:{}", branch.unwrap_or(full_ref));
         if branch.is_none() {
-            Err(Refusal::allowed_by("only branches can be pushed", by_name, ""))
+            Err(Refusal::allowed_by(
+                "only branches can be pushed",
+                by_name,
+                "",
+            ))
         } else if deleted {
             Err(Refusal::allowed_by("this deletes a branch", by_name, ""))
         } else if full_ref == default_ref {
-            Err(Refusal::allowed_by("this is the default branch", by_name, ""))
+            Err(Refusal::allowed_by(
+                "this is the default branch",
+                by_name,
+                "",
+            ))
         } else if rules(Effect::Allow).next().is_some() || (own && self.permits(Permit::Push)) {
             Ok(())
         } else if own {
-            Err(Refusal::allowed_by("pushing is not allowed", "@github-push", ""))
+            Err(Refusal::allowed_by(
+                "pushing is not allowed",
+                "@github-push",
+                "",
+            ))
         } else {
-            Err(Refusal::allowed_by(format!("{repository} is not a remote of this repository"), format!("push {repository}"), ""))
+            Err(Refusal::allowed_by(
+                format!("{repository} is not a remote of this repository"),
+                format!("push {repository}"),
+                "",
+            ))
         }
     }
 }
 
 impl InForce {
     fn covers_port(&self, port: u16) -> bool {
-        self.traffic.port.map_or(self.effect == Effect::Deny || is_web(port), |own| own == port)
+        self.traffic
+            .port
+            .map_or(self.effect == Effect::Deny || is_web(port), |own| {
+                own == port
+            })
     }
 
     /// `None` where the rule has a path and the request's is ambiguous.
@@ -295,12 +410,20 @@ impl InForce {
         let path = path::unambiguous(request.path)?;
         // Many servers ignore case and a final slash, so a denial does too.
         let loose = |text: &str| text.trim_end_matches('/').to_lowercase();
-        Some(glob::matches(pattern, &path) || (denying && glob::matches(&loose(pattern), &loose(&path))))
+        Some(
+            glob::matches(pattern, &path)
+                || (denying && glob::matches(&loose(pattern), &loose(&path))),
+        )
     }
 }
 
 fn refuse_destination(host: &Host, port: u16) -> Refusal {
-    let covers = |group: &&Group| group.allow.iter().any(|rule| rule.hosts.contains(host) && rule.port == Some(port));
+    let covers = |group: &&Group| {
+        group
+            .allow
+            .iter()
+            .any(|rule| rule.hosts.contains(host) && rule.port == Some(port))
+    };
     match groups().iter().find(covers) {
         Some(group) if group.model => Refusal {
             reason: format!("corral holds no credential for {host}"),
@@ -314,15 +437,32 @@ fn refuse_destination(host: &Host, port: u16) -> Refusal {
 fn refuse_request(host: &Host, port: u16, request: Request<'_>) -> Refusal {
     let reason = "no rule allows this method and path";
     let covers = |rule: &Traffic| {
-        let rule = InForce { traffic: rule.clone(), effect: Effect::Allow, options: Options::default(), written: Arc::default(), label: Arc::default() };
-        rule.traffic.hosts.contains(host) && rule.covers_port(port) && rule.covers_request(request) == Some(true)
+        let rule = InForce {
+            traffic: rule.clone(),
+            effect: Effect::Allow,
+            options: Options::default(),
+            written: Arc::default(),
+            label: Arc::default(),
+        };
+        rule.traffic.hosts.contains(host)
+            && rule.covers_port(port)
+            && rule.covers_request(request) == Some(true)
     };
-    if let Some(group) = groups().iter().find(|group| group.permit.is_some() && group.allow.iter().any(covers)) {
+    if let Some(group) = groups()
+        .iter()
+        .find(|group| group.permit.is_some() && group.allow.iter().any(covers))
+    {
         return Refusal::allowed_by(reason, Rule::Group(group), "");
     }
     // The sandbox chose the path: it must not talk the user into a wildcard.
     let scheme = if port == super::HTTP { "http" } else { "https" };
-    let rule = format!("{} {scheme}://{}:{port}{}", request.method, host.bracketed(), request.path).parse::<Rule>();
+    let rule = format!(
+        "{} {scheme}://{}:{port}{}",
+        request.method,
+        host.bracketed(),
+        request.path
+    )
+    .parse::<Rule>();
     match rule.ok().filter(|rule| matches!(rule, Rule::Traffic(rule) if rule.path.as_ref().is_some_and(|path| !path.contains('*')))) {
         Some(rule) => Refusal::allowed_by(reason, rule, ""),
         None => Refusal::allowed_by(reason, Traffic::to(host, port), ""),

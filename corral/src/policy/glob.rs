@@ -1,8 +1,20 @@
 //! Patterns over slash-separated text: `*` within a segment, `**` for any number of segments.
 
 pub fn matches(pattern: &str, text: &str) -> bool {
-    let segment = |pattern: &str, text: &str| wildcard(pattern.bytes(), text.bytes(), |byte| *byte == b'*', |a, b| a == b);
-    wildcard(pattern.split('/'), text.split('/'), |part| *part == "**", |pattern, text| segment(pattern, text))
+    let segment = |pattern: &str, text: &str| {
+        wildcard(
+            pattern.bytes(),
+            text.bytes(),
+            |byte| *byte == b'*',
+            |a, b| a == b,
+        )
+    };
+    wildcard(
+        pattern.split('/'),
+        text.split('/'),
+        |part| *part == "**",
+        |pattern, text| segment(pattern, text),
+    )
 }
 
 /// Only the latest star is ever retried, so the time is at most the product of the lengths.

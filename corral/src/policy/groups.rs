@@ -39,9 +39,14 @@ pub enum Permit {
 fn traffic<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Vec<Traffic>, D::Error> {
     let only_traffic = |rule| match rule {
         Rule::Traffic(traffic) => Ok(traffic),
-        other => Err(serde::de::Error::custom(format!("a group cannot hold {other}"))),
+        other => Err(serde::de::Error::custom(format!(
+            "a group cannot hold {other}"
+        ))),
     };
-    Vec::<Rule>::deserialize(input)?.into_iter().map(only_traffic).collect()
+    Vec::<Rule>::deserialize(input)?
+        .into_iter()
+        .map(only_traffic)
+        .collect()
 }
 
 pub fn groups() -> &'static [Group] {
@@ -49,7 +54,9 @@ pub fn groups() -> &'static [Group] {
     struct File {
         group: Vec<Group>,
     }
-    static GROUPS: LazyLock<File> = LazyLock::new(|| toml::from_str(include_str!("groups.toml")).expect("tests read this file"));
+    static GROUPS: LazyLock<File> = LazyLock::new(|| {
+        toml::from_str(include_str!("groups.toml")).expect("tests read this file")
+    });
     &GROUPS.group
 }
 
@@ -65,16 +72,28 @@ impl Check {
     /// Goes by the destination, not by the rule, so that a wider rule does not lift a check.
     pub(super) fn for_request(host: &Host, request: Request<'_>) -> Option<Self> {
         static MODEL_HOSTS: LazyLock<Vec<Host>> = LazyLock::new(|| {
-            let rules = groups().iter().filter(|group| group.model).flat_map(|group| &group.allow);
+            let rules = groups()
+                .iter()
+                .filter(|group| group.model)
+                .flat_map(|group| &group.allow);
             let mut hosts: Vec<_> = rules.filter_map(|rule| rule.hosts.single()).collect();
             hosts.dedup();
             hosts
         });
-        let mentions = |word| percent_decode_str(request.path).decode_utf8_lossy().to_ascii_lowercase().contains(word);
+        let mentions = |word| {
+            percent_decode_str(request.path)
+                .decode_utf8_lossy()
+                .to_ascii_lowercase()
+                .contains(word)
+        };
         if host.is_named("github.com") {
-            mentions("git-receive-pack").then_some(Self::Push).filter(|_| !matches!(request.method, "GET" | "HEAD"))
+            mentions("git-receive-pack")
+                .then_some(Self::Push)
+                .filter(|_| !matches!(request.method, "GET" | "HEAD"))
         } else if host.is_named("api.github.com") {
-            mentions("graphql").then_some(Self::GraphQl).filter(|_| !matches!(request.method, "GET" | "HEAD"))
+            mentions("graphql")
+                .then_some(Self::GraphQl)
+                .filter(|_| !matches!(request.method, "GET" | "HEAD"))
         } else {
             MODEL_HOSTS.contains(host).then_some(Self::ModelFetch)
         }

@@ -17,7 +17,10 @@ impl Name {
     pub fn parse(text: &str) -> Option<Self> {
         let text = text.strip_suffix('.').unwrap_or(text).to_ascii_lowercase();
         let is_label = |label: &str| {
-            (1..=63).contains(&label.len()) && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+            (1..=63).contains(&label.len())
+                && label
+                    .bytes()
+                    .all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
         };
         // inet_aton takes `1.2.3`, `0x7f` and the like for addresses.
         let last = text.rsplit('.').next()?;
@@ -30,7 +33,9 @@ impl Name {
 
     /// Reads a name that the user typed, which may be an international one.
     fn typed(text: &str) -> Result<Self, String> {
-        let name = idna::domain_to_ascii(text).ok().and_then(|ascii| Self::parse(&ascii));
+        let name = idna::domain_to_ascii(text)
+            .ok()
+            .and_then(|ascii| Self::parse(&ascii));
         name.ok_or_else(|| format!("{text:?} is not a host name or address"))
     }
 
@@ -65,7 +70,10 @@ pub enum Host {
 impl Host {
     /// Reads the host of a URL or `Host` header, without its port.
     pub fn parse(text: &str) -> Option<Self> {
-        let bare = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text);
+        let bare = text
+            .strip_prefix('[')
+            .and_then(|rest| rest.strip_suffix(']'))
+            .unwrap_or(text);
         match bare.parse::<IpAddr>() {
             Ok(address) => Some(Self::Address(address.to_canonical())),
             Err(_) => Name::parse(text).map(Self::Name),
@@ -108,7 +116,9 @@ impl Hosts {
     pub fn contains(&self, host: &Host) -> bool {
         match (self, host) {
             (Self::Exact(exact), Host::Name(name)) => exact == name,
-            (Self::Below(top), Host::Name(name)) => name.parents().any(|parent| parent == top.as_str()),
+            (Self::Below(top), Host::Name(name)) => {
+                name.parents().any(|parent| parent == top.as_str())
+            }
             (Self::Range(range), Host::Address(address)) => range.contains(address),
             _ => false,
         }
@@ -118,7 +128,9 @@ impl Hosts {
     pub fn single(&self) -> Option<Host> {
         match self {
             Self::Exact(name) => Some(Host::Name(name.clone())),
-            Self::Range(range) if range.network() == range.broadcast() => Some(Host::Address(range.addr())),
+            Self::Range(range) if range.network() == range.broadcast() => {
+                Some(Host::Address(range.addr()))
+            }
             _ => None,
         }
     }
@@ -137,7 +149,10 @@ impl FromStr for Hosts {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let bare = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text);
+        let bare = text
+            .strip_prefix('[')
+            .and_then(|rest| rest.strip_suffix(']'))
+            .unwrap_or(text);
         if let Ok(address) = bare.parse::<IpAddr>() {
             return Ok(Self::Range(address.to_canonical().into()));
         }
@@ -145,14 +160,20 @@ impl FromStr for Hosts {
             // The kernel layers keep IPv4 in this corner of IPv6.
             let mapped: IpNet = "::ffff:0:0/96".parse().expect("a constant");
             if range.contains(&mapped) || mapped.contains(&range) {
-                return Err(format!("{range} overlaps IPv4-mapped addresses; use 2000::/3 or an IPv4 range"));
+                return Err(format!(
+                    "{range} overlaps IPv4-mapped addresses; use 2000::/3 or an IPv4 range"
+                ));
             }
             return Ok(Self::Range(range.trunc()));
         }
         match text.strip_prefix("*.") {
             Some(top) => Name::typed(top).map(Self::Below),
-            None if text.contains('*') => Err(format!("{text:?}: a wildcard is a whole first label, as in *.example.com")),
-            None if text.eq_ignore_ascii_case("host") => Name::typed(Name::USER_HOST).map(Self::Exact),
+            None if text.contains('*') => Err(format!(
+                "{text:?}: a wildcard is a whole first label, as in *.example.com"
+            )),
+            None if text.eq_ignore_ascii_case("host") => {
+                Name::typed(Name::USER_HOST).map(Self::Exact)
+            }
             None => Name::typed(text).map(Self::Exact),
         }
     }

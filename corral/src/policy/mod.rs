@@ -12,7 +12,9 @@ mod push;
 mod rule;
 
 pub use address::special_range;
-pub use decide::{Effect, Grant, InForce, Options, Origin, Policy, Refusal, Request, Statement, WEBSOCKET};
+pub use decide::{
+    Effect, Grant, InForce, Options, Origin, Policy, Refusal, Request, Statement, WEBSOCKET,
+};
 pub use groups::{Check, Group, Permit, groups};
 pub use host::{Host, Hosts, Name};
 pub use push::Repository;

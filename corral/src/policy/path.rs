@@ -11,7 +11,11 @@ pub fn unambiguous(path: &str) -> Option<Cow<'_, str>> {
     let unclear = !decoded.starts_with('/')
         || slashes(&decoded) != slashes(path)
         || decoded.contains("//")
-        || decoded.contains(|letter: char| letter.is_control() || matches!(letter, '\\' | ';' | '%' | '?' | '#'))
-        || decoded.split('/').any(|segment| matches!(segment.trim_end(), "." | ".."));
+        || decoded.contains(|letter: char| {
+            letter.is_control() || matches!(letter, '\\' | ';' | '%' | '?' | '#')
+        })
+        || decoded
+            .split('/')
+            .any(|segment| matches!(segment.trim_end(), "." | ".."));
     (!unclear).then_some(decoded)
 }

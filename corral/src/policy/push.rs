@@ -19,11 +19,15 @@ impl Repository {
     pub fn of_remote(url: &str) -> Option<Self> {
         let url = url.split_once("://").map_or(url, |(_, rest)| rest);
         let (authority, path) = match url.split_once('/') {
-            Some((authority, path)) if path.trim_end_matches('/').contains('/') => (authority, path),
+            Some((authority, path)) if path.trim_end_matches('/').contains('/') => {
+                (authority, path)
+            }
             _ => url.split_once(':')?,
         };
         let host = authority.rsplit('@').next()?.split(':').next()?;
-        ["github.com", "ssh.github.com"].contains(&&*host.to_ascii_lowercase()).then(|| Self::parse(path))?
+        ["github.com", "ssh.github.com"]
+            .contains(&&*host.to_ascii_lowercase())
+            .then(|| Self::parse(path))?
     }
 }
 
@@ -39,9 +43,13 @@ fn normalise(path: &str) -> Option<String> {
     let is_part = |part: &str| {
         !matches!(part, "" | "." | "..")
             && !part.ends_with(".git")
-            && part.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.*".contains(&byte))
+            && part
+                .bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || b"-_.*".contains(&byte))
     };
-    path.split_once('/').filter(|(owner, name)| is_part(owner) && is_part(name)).map(|_| path.into())
+    path.split_once('/')
+        .filter(|(owner, name)| is_part(owner) && is_part(name))
+        .map(|_| path.into())
 }
 
 /// `OWNER/NAME`, or `OWNER/NAME:BRANCH`; each part may hold wildcards.
@@ -56,9 +64,12 @@ impl Push {
     pub(super) fn covers(&self, repository: &Repository, full_ref: &str) -> bool {
         let covers_ref = |refs: &String| match refs.starts_with("refs/") {
             true => glob::matches(refs, full_ref),
-            false => full_ref.strip_prefix("refs/heads/").is_some_and(|branch| glob::matches(refs, branch)),
+            false => full_ref
+                .strip_prefix("refs/heads/")
+                .is_some_and(|branch| glob::matches(refs, branch)),
         };
-        glob::matches(&self.repositories, &repository.0) && self.refs.as_ref().is_none_or(covers_ref)
+        glob::matches(&self.repositories, &repository.0)
+            && self.refs.as_ref().is_none_or(covers_ref)
     }
 }
 
@@ -68,9 +79,14 @@ impl FromStr for Push {
     fn from_str(text: &str) -> Result<Self, String> {
         let text = text.strip_prefix("https://").unwrap_or(text);
         let text = text.strip_prefix("github.com/").unwrap_or(text);
-        let (repositories, refs) = text.split_once(':').map_or((text, None), |(left, refs)| (left, Some(refs)));
+        let (repositories, refs) = text
+            .split_once(':')
+            .map_or((text, None), |(left, refs)| (left, Some(refs)));
         match normalise(repositories) {
-            Some(repositories) if refs != Some("") => Ok(Self { repositories, refs: refs.map(Into::into) }),
+            Some(repositories) if refs != Some("") => Ok(Self {
+                repositories,
+                refs: refs.map(Into::into),
+            }),
             _ => Err("a push rule reads 'push OWNER/REPO' or 'push OWNER/REPO:BRANCH'".into()),
         }
     }

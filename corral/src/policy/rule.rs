@@ -15,7 +15,16 @@ use super::{
 pub const HTTP: u16 = 80;
 pub const HTTPS: u16 = 443;
 const MAX_LENGTH: usize = 2048;
-const METHODS: [&str; 8] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", super::WEBSOCKET];
+const METHODS: [&str; 8] = [
+    "GET",
+    "HEAD",
+    "POST",
+    "PUT",
+    "PATCH",
+    "DELETE",
+    "OPTIONS",
+    super::WEBSOCKET,
+];
 
 /// Whether the proxy reads requests on this port.
 pub fn is_web(port: u16) -> bool {
@@ -44,14 +53,23 @@ impl Traffic {
     /// The plainest rule that allows this destination.
     pub fn to(host: &Host, port: u16) -> Self {
         let port = (!is_web(port) || host.is_named(Name::USER_HOST)).then_some(port);
-        Self { hosts: host.into(), port, method: None, path: None }
+        Self {
+            hosts: host.into(),
+            port,
+            method: None,
+            path: None,
+        }
     }
 
     pub fn is_per_request(&self) -> bool {
         self.method.is_some() || self.path.is_some()
     }
 
-    fn from_url(method: Option<&'static str>, scheme: Option<&str>, rest: &str) -> Result<Self, String> {
+    fn from_url(
+        method: Option<&'static str>,
+        scheme: Option<&str>,
+        rest: &str,
+    ) -> Result<Self, String> {
         let scheme_port = match scheme.map(str::to_ascii_lowercase).as_deref() {
             Some("http" | "ws") => HTTP,
             None | Some("https" | "wss") => HTTPS,
@@ -62,27 +80,56 @@ impl Traffic {
         let (hosts, port) = hosts_and_port(authority)?;
         // A pasted link means its site. Only a method or a wildcard makes the path part of the rule.
         if method.is_none() && !path.contains('*') {
-            return Ok(Self { hosts, port, method, path: None });
+            return Ok(Self {
+                hosts,
+                port,
+                method,
+                path: None,
+            });
         }
         let port = port.unwrap_or(scheme_port);
         if !is_web(port) || (scheme.is_some() && port != scheme_port) {
-            return Err(format!("methods and paths are read only for http on port 80 and https on 443; write {hosts}:{port}"));
+            return Err(format!(
+                "methods and paths are read only for http on port 80 and https on 443; write {hosts}:{port}"
+            ));
         }
         let path = match path {
             "" | "/**" => None,
-            _ => Some(path::unambiguous(path).ok_or_else(|| format!("servers disagree on what {path} means; write it plainly"))?.into()),
+            _ => Some(
+                path::unambiguous(path)
+                    .ok_or_else(|| {
+                        format!("servers disagree on what {path} means; write it plainly")
+                    })?
+                    .into(),
+            ),
         };
-        Ok(Self { hosts, port: Some(port), method, path })
+        Ok(Self {
+            hosts,
+            port: Some(port),
+            method,
+            path,
+        })
     }
 }
 
 /// Where the path begins. The slash of an address range is not it.
 fn path_start(text: &str) -> usize {
-    let mut slashes = text.match_indices('/').map(|(at, _)| at).chain([text.len(); 2]);
-    let (first, second) = (slashes.next().unwrap_or_default(), slashes.next().unwrap_or_default());
+    let mut slashes = text
+        .match_indices('/')
+        .map(|(at, _)| at)
+        .chain([text.len(); 2]);
+    let (first, second) = (
+        slashes.next().unwrap_or_default(),
+        slashes.next().unwrap_or_default(),
+    );
     let address = text[..first].trim_start_matches('[');
-    let prefix = text.get(first + 1..second).and_then(|rest| rest.split([':', ']']).next()).unwrap_or_default();
-    let is_range = !prefix.is_empty() && prefix.bytes().all(|byte| byte.is_ascii_digit()) && address.parse::<std::net::IpAddr>().is_ok();
+    let prefix = text
+        .get(first + 1..second)
+        .and_then(|rest| rest.split([':', ']']).next())
+        .unwrap_or_default();
+    let is_range = !prefix.is_empty()
+        && prefix.bytes().all(|byte| byte.is_ascii_digit())
+        && address.parse::<std::net::IpAddr>().is_ok();
     if is_range { second } else { first }
 }
 
@@ -90,11 +137,15 @@ fn hosts_and_port(authority: &str) -> Result<(Hosts, Option<u16>), String> {
     if authority.contains('@') {
         return Err("a rule holds no user name or password; for SSH write HOST:22".into());
     }
-    let bare_v6 = authority.parse::<std::net::Ipv6Addr>().is_ok() || authority.parse::<IpNet>().is_ok();
+    let bare_v6 =
+        authority.parse::<std::net::Ipv6Addr>().is_ok() || authority.parse::<IpNet>().is_ok();
     let (hosts, port) = match authority.rsplit_once(':') {
         Some((hosts, port)) if !bare_v6 && !authority.ends_with(']') => {
             let number = port.parse().ok().filter(|number| *number > 0);
-            (hosts, Some(number.ok_or_else(|| format!("{port:?} is not a port from 1 to 65535"))?))
+            (
+                hosts,
+                Some(number.ok_or_else(|| format!("{port:?} is not a port from 1 to 65535"))?),
+            )
         }
         _ => (authority, None),
     };
@@ -110,18 +161,38 @@ impl FromStr for Rule {
         }
         let (method, target) = match text.split_whitespace().collect::<Vec<_>>()[..] {
             [target] => (None, target),
-            [verb, target] if verb.eq_ignore_ascii_case("push") => return target.parse().map(Self::Push),
-            [verb, target] => {
-                let method = METHODS.into_iter().find(|method| method.eq_ignore_ascii_case(verb));
-                (Some(method.ok_or_else(|| format!("{verb:?} is none of {} and push", METHODS.join(", ")))?), target)
+            [verb, target] if verb.eq_ignore_ascii_case("push") => {
+                return target.parse().map(Self::Push);
             }
-            _ => return Err("a rule is a host, HOST:PORT, 'METHOD URL' or @group, such as example.com".into()),
+            [verb, target] => {
+                let method = METHODS
+                    .into_iter()
+                    .find(|method| method.eq_ignore_ascii_case(verb));
+                (
+                    Some(method.ok_or_else(|| {
+                        format!("{verb:?} is none of {} and push", METHODS.join(", "))
+                    })?),
+                    target,
+                )
+            }
+            _ => {
+                return Err(
+                    "a rule is a host, HOST:PORT, 'METHOD URL' or @group, such as example.com"
+                        .into(),
+                );
+            }
         };
         if let (None, Some(name)) = (method, target.strip_prefix('@')) {
-            let group = groups().iter().find(|group| group.name.eq_ignore_ascii_case(name));
-            return group.map(Self::Group).ok_or_else(|| format!("there is no group @{name}; `corral groups` lists them"));
+            let group = groups()
+                .iter()
+                .find(|group| group.name.eq_ignore_ascii_case(name));
+            return group
+                .map(Self::Group)
+                .ok_or_else(|| format!("there is no group @{name}; `corral groups` lists them"));
         }
-        let scheme = target.split_once("://").filter(|(scheme, _)| !scheme.contains('/'));
+        let scheme = target
+            .split_once("://")
+            .filter(|(scheme, _)| !scheme.contains('/'));
         let (scheme, rest) = scheme.map_or((None, target), |(scheme, rest)| (Some(scheme), rest));
         Traffic::from_url(method, scheme, rest).map(Self::Traffic)
     }
@@ -134,12 +205,25 @@ impl fmt::Display for Traffic {
             write!(out, "{}", self.hosts)?;
             return self.port.iter().try_for_each(|port| write!(out, ":{port}"));
         }
-        self.method.iter().try_for_each(|method| write!(out, "{method} "))?;
-        let scheme = if self.port == Some(HTTP) { "http" } else { "https" };
-        let path = percent_encoding::utf8_percent_encode(self.path.as_deref().unwrap_or("/**"), ESCAPED).to_string();
+        self.method
+            .iter()
+            .try_for_each(|method| write!(out, "{method} "))?;
+        let scheme = if self.port == Some(HTTP) {
+            "http"
+        } else {
+            "https"
+        };
+        let path =
+            percent_encoding::utf8_percent_encode(self.path.as_deref().unwrap_or("/**"), ESCAPED)
+                .to_string();
         // After a single address, a path of digits would be read back as a prefix length.
-        let address = matches!(self.hosts.single(), Some(Host::Address(address)) if address.is_ipv4());
-        let prefix = if address && path[1..].starts_with(|letter: char| letter.is_ascii_digit()) { "/32" } else { "" };
+        let address =
+            matches!(self.hosts.single(), Some(Host::Address(address)) if address.is_ipv4());
+        let prefix = if address && path[1..].starts_with(|letter: char| letter.is_ascii_digit()) {
+            "/32"
+        } else {
+            ""
+        };
         write!(out, "{scheme}://{}{prefix}{path}", self.hosts)
     }
 }

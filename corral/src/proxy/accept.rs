@@ -41,30 +41,57 @@ pub async fn serve(sandbox: Arc<Sandbox>, listener: TcpListener) {
     }
 }
 
-fn admit(sandbox: &Arc<Sandbox>, stream: TcpStream, source: Source) -> io::Result<Option<impl Future<Output = ()> + use<>>> {
+fn admit(
+    sandbox: &Arc<Sandbox>,
+    stream: TcpStream,
+    source: Source,
+) -> io::Result<Option<impl Future<Output = ()> + use<>>> {
     let target = stream.local_addr()?;
     let (host, port) = (sandbox.names.host_at(target.ip()), target.port());
     let is_dns = host == Host::Address(sandbox.pool.gateway().into()) && port == DNS_PORT;
-    let is_stale = matches!(host, Host::Address(IpAddr::V4(address)) if sandbox.pool.range().contains(&address)) && !is_dns;
+    let is_stale = matches!(host, Host::Address(IpAddr::V4(address)) if sandbox.pool.range().contains(&address))
+        && !is_dns;
     let refusal = match sandbox.quota.take(Resource::Descriptors, 1) {
-        Ok(_) if is_stale => Refusal::new("this address stands for no name; look the name up again"),
-        Ok(lease) => return Ok(Some(handle(Connection::new(sandbox.clone(), host, port, source), stream, is_dns, lease))),
+        Ok(_) if is_stale => {
+            Refusal::new("this address stands for no name; look the name up again")
+        }
+        Ok(lease) => {
+            return Ok(Some(handle(
+                Connection::new(sandbox.clone(), host, port, source),
+                stream,
+                is_dns,
+                lease,
+            )));
+        }
         Err(error) => Refusal::new(error.to_string()),
     };
     reset_on_close(&stream, true);
-    sandbox.processes.record(&sandbox.recorder, source, Decision::blocked(Layer::Proxy, "tcp", host.to_string().into(), port, refusal));
+    sandbox.processes.record(
+        &sandbox.recorder,
+        source,
+        Decision::blocked(Layer::Proxy, "tcp", host.to_string().into(), port, refusal),
+    );
     Ok(None)
 }
 
 async fn handle(connection: Connection, stream: TcpStream, is_dns: bool, _lease: Lease) {
-    let Connection { sandbox, host, port, .. } = &connection;
+    let Connection {
+        sandbox,
+        host,
+        port,
+        ..
+    } = &connection;
     if is_dns {
         // Its end is the only way that this returns.
         let _ = dns::serve_stream(sandbox, stream, connection.source).await;
         return;
     }
     let mut views = sandbox.views.subscribe();
-    let tunnel = views.borrow_and_update().policy.decide(host, *port, None).map(|grant| grant.tunnel);
+    let tunnel = views
+        .borrow_and_update()
+        .policy
+        .decide(host, *port, None)
+        .map(|grant| grant.tunnel);
     if let (Ok(_), Host::Name(name)) = (&tunnel, host) {
         sandbox.names.address_of(name, Standing::Dialled);
     }

@@ -9,7 +9,8 @@ use std::{
 use anyhow::{Context, Result};
 use lru::LruCache;
 use rcgen::{
-    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose,
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
+    Issuer, KeyPair, KeyUsagePurpose,
 };
 use rustls::{
     ServerConfig,
@@ -41,23 +42,45 @@ impl Authority {
     pub fn open(path: &Path) -> Result<Self> {
         let text = match files::read_if_present(path)? {
             Some(text) => text,
-            None => create().and_then(|text| files::write_private(path, text.as_bytes()).map(|()| text))?,
+            None => create()
+                .and_then(|text| files::write_private(path, text.as_bytes()).map(|()| text))?,
         };
         let parse = || -> Result<_> {
-            let (key, certificate) = text.split_at(text.find(CERTIFICATE_START).context("it has no certificate")?);
-            Ok((certificate.to_owned(), Issuer::from_ca_cert_pem(certificate, KeyPair::from_pem(key)?)?))
+            let (key, certificate) = text.split_at(
+                text.find(CERTIFICATE_START)
+                    .context("it has no certificate")?,
+            );
+            Ok((
+                certificate.to_owned(),
+                Issuer::from_ca_cert_pem(certificate, KeyPair::from_pem(key)?)?,
+            ))
         };
-        let (certificate, issuer) = parse().with_context(|| format!("{} is damaged. Remove it, then run `corral update --all`", path.display()))?;
+        let (certificate, issuer) = parse().with_context(|| {
+            format!(
+                "{} is damaged. Remove it, then run `corral update --all`",
+                path.display()
+            )
+        })?;
         let leaf_key = KeyPair::generate()?;
-        let leaf_signer = aws_lc_rs::sign::any_supported_type(&PrivateKeyDer::Pkcs8(leaf_key.serialize_der().into()))?;
-        let mut template = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into())
-            .with_safe_default_protocol_versions()?
-            .with_no_client_auth()
-            .with_cert_resolver(Arc::new(rustls::server::ResolvesServerCertUsingSni::new()));
+        let leaf_signer = aws_lc_rs::sign::any_supported_type(&PrivateKeyDer::Pkcs8(
+            leaf_key.serialize_der().into(),
+        ))?;
+        let mut template =
+            ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into())
+                .with_safe_default_protocol_versions()?
+                .with_no_client_auth()
+                .with_cert_resolver(Arc::new(rustls::server::ResolvesServerCertUsingSni::new()));
         template.alpn_protocols = vec![b"h2".into(), b"http/1.1".into(), b"http/1.0".into()];
         // Over a veth, tickets cost more than they save.
-        (template.send_tls13_tickets, template.session_storage) = (0, Arc::new(NoServerSessionStorage {}));
-        Ok(Self { certificate, issuer, leaf_key, leaf_signer, template })
+        (template.send_tls13_tickets, template.session_storage) =
+            (0, Arc::new(NoServerSessionStorage {}));
+        Ok(Self {
+            certificate,
+            issuer,
+            leaf_key,
+            leaf_signer,
+            template,
+        })
     }
 
     pub fn certificate(&self) -> &str {
@@ -72,7 +95,10 @@ impl Authority {
         leaf.use_authority_key_identifier_extension = true;
         let chain = vec![leaf.signed_by(&self.leaf_key, &self.issuer)?.into()];
         let mut config = self.template.clone();
-        config.cert_resolver = Arc::new(SingleCertAndKey::from(CertifiedKey::new(chain, self.leaf_signer.clone())));
+        config.cert_resolver = Arc::new(SingleCertAndKey::from(CertifiedKey::new(
+            chain,
+            self.leaf_signer.clone(),
+        )));
         Ok(Arc::new(config))
     }
 }
@@ -80,7 +106,9 @@ impl Authority {
 fn parameters(names: Vec<String>, subject: &str, life: Duration) -> Result<CertificateParams> {
     let mut parameters = CertificateParams::new(names)?;
     parameters.distinguished_name = DistinguishedName::new();
-    parameters.distinguished_name.push(DnType::CommonName, subject);
+    parameters
+        .distinguished_name
+        .push(DnType::CommonName, subject);
     parameters.serial_number = Some((getrandom::u64()? >> 2 | 1 << 62).into());
     let now = OffsetDateTime::now_utc();
     (parameters.not_before, parameters.not_after) = (now - BACKDATED, now + life);
@@ -88,7 +116,11 @@ fn parameters(names: Vec<String>, subject: &str, life: Duration) -> Result<Certi
 }
 
 fn create() -> Result<String> {
-    let mut root = parameters(Vec::new(), "corral sandbox authority", Duration::days(20 * 365))?;
+    let mut root = parameters(
+        Vec::new(),
+        "corral sandbox authority",
+        Duration::days(20 * 365),
+    )?;
     root.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     root.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
     let key = KeyPair::generate()?;
@@ -106,7 +138,10 @@ impl Default for Leaves {
 
 impl Leaves {
     pub fn config_for(&self, authority: &Authority, host: &Host) -> Result<Arc<ServerConfig>> {
-        let (mut leaves, now) = (self.0.lock().expect("no holder panics"), OffsetDateTime::now_utc());
+        let (mut leaves, now) = (
+            self.0.lock().expect("no holder panics"),
+            OffsetDateTime::now_utc(),
+        );
         if let Some((config, _)) = leaves.get(host).filter(|leaf| now < leaf.1) {
             return Ok(config.clone());
         }

@@ -66,26 +66,55 @@ impl Connection {
     pub fn new(sandbox: Arc<Sandbox>, host: Host, port: u16, source: Source) -> Self {
         let authority = Authority::try_from(host.bracketed()).expect("every host is an authority");
         let host_text = host.to_string().into();
-        Self { sandbox, host, port, source, authority, host_text, process: OnceCell::new(), state: Mutex::default() }
+        Self {
+            sandbox,
+            host,
+            port,
+            source,
+            authority,
+            host_text,
+            process: OnceCell::new(),
+            state: Mutex::default(),
+        }
     }
 
     /// Starts the audit entry of something that `rule` allows.
     pub async fn begin(&self, protocol: &'static str, rule: Arc<str>) -> Pending {
-        let decision = Decision::allowed(Layer::Proxy, protocol, self.host_text.clone(), self.port, rule);
+        let decision = Decision::allowed(
+            Layer::Proxy,
+            protocol,
+            self.host_text.clone(),
+            self.port,
+            rule,
+        );
         let mut entry = self.sandbox.recorder.begin(decision, Process::default());
         entry.process = match self.process.get() {
             Some(process) => process.clone(),
-            None => Box::pin(self.process.get_or_init(|| self.sandbox.processes.behind(self.source))).await.clone(),
+            None => Box::pin(
+                self.process
+                    .get_or_init(|| self.sandbox.processes.behind(self.source)),
+            )
+            .await
+            .clone(),
         };
         entry
     }
 
     /// Logs a refusal, without waiting for the process to be known.
     pub fn refuse(&self, protocol: &'static str, refusal: Refusal) {
-        let decision = Decision::blocked(Layer::Proxy, protocol, self.host_text.clone(), self.port, refusal);
+        let decision = Decision::blocked(
+            Layer::Proxy,
+            protocol,
+            self.host_text.clone(),
+            self.port,
+            refusal,
+        );
         match self.process.get() {
             Some(process) => self.sandbox.recorder.record(decision, process),
-            None => self.sandbox.processes.record(&self.sandbox.recorder, self.source, decision),
+            None => self
+                .sandbox
+                .processes
+                .record(&self.sandbox.recorder, self.source, decision),
         }
     }
 
@@ -102,17 +131,40 @@ impl Connection {
 
     pub fn open(self: &Arc<Self>, number: u64, terms: Terms, lease: Lease) -> Open {
         self.state().open.insert(number, terms);
-        Open { connection: self.clone(), number, _lease: lease }
+        Open {
+            connection: self.clone(),
+            number,
+            _lease: lease,
+        }
     }
 
     pub fn still_allows_all(&self, view: &View) -> bool {
         self.state().open.values().all(|terms| {
-            let method = if terms.websocket { WEBSOCKET } else { terms.method.as_str() };
-            let decided = view.policy.decide(&self.host, self.port, Some(Request { method, path: terms.uri.path() }));
-            let is_held = |name| view.credentials.iter().any(|own| own.secret.name == *name && own.secret.binding.covers(&self.host));
-            decided.is_ok_and(|grant| (grant.private || !terms.private) && (grant.check.is_none() || terms.checked))
-                && terms.address.is_none_or(|address| view.policy.denial(&Host::Address(address), self.port).is_none())
-                && terms.credentials.iter().all(is_held)
+            let method = if terms.websocket {
+                WEBSOCKET
+            } else {
+                terms.method.as_str()
+            };
+            let decided = view.policy.decide(
+                &self.host,
+                self.port,
+                Some(Request {
+                    method,
+                    path: terms.uri.path(),
+                }),
+            );
+            let is_held = |name: &String| {
+                view.credentials
+                    .iter()
+                    .any(|own| own.secret.name == *name && own.secret.binding.covers(&self.host))
+            };
+            decided.is_ok_and(|grant| {
+                (grant.private || !terms.private) && (grant.check.is_none() || terms.checked)
+            }) && terms.address.is_none_or(|address| {
+                view.policy
+                    .denial(&Host::Address(address), self.port)
+                    .is_none()
+            }) && terms.credentials.iter().all(is_held)
         })
     }
 

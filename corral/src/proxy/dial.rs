@@ -61,27 +61,50 @@ pub enum Failure {
 
 impl Dialler {
     /// `for_requests` says that HTTP requests will be sent, not any bytes.
-    pub async fn connect(&self, host: &Host, port: u16, for_requests: bool) -> Result<Dialled, Failure> {
-        let lease = self.quota.take(Resource::Descriptors, 1).map_err(|error| Failure::Refused(Refusal::new(error.to_string())))?;
+    pub async fn connect(
+        &self,
+        host: &Host,
+        port: u16,
+        for_requests: bool,
+    ) -> Result<Dialled, Failure> {
+        let lease = self
+            .quota
+            .take(Resource::Descriptors, 1)
+            .map_err(|error| Failure::Refused(Refusal::new(error.to_string())))?;
         let dial = async {
             let checked = match resolve(host).await {
                 Ok(addresses) => Ok(self.check(addresses, port)?),
-                Err(error) => Err(Failure::Unreachable(format!("cannot resolve {host}: {error}"))),
+                Err(error) => Err(Failure::Unreachable(format!(
+                    "cannot resolve {host}: {error}"
+                ))),
             };
             // Behind a company's proxy, the host often cannot resolve outside names itself.
             match self.proxy_for(host, port) {
                 Some(proxy) => {
                     let takes_urls = for_requests && port == HTTP;
-                    Ok((through(&proxy, (!takes_urls).then_some((host, port))).await?, None, takes_urls))
+                    Ok((
+                        through(&proxy, (!takes_urls).then_some((host, port))).await?,
+                        None,
+                        takes_urls,
+                    ))
                 }
-                None => race(checked?, port).await.map(|(stream, address)| (stream, Some(address), false)),
+                None => race(checked?, port)
+                    .await
+                    .map(|(stream, address)| (stream, Some(address), false)),
             }
         };
         let too_slow = |_| Failure::Unreachable(format!("no answer in {} s", DIAL_TIME.as_secs()));
         let (stream, address, takes_urls) = timeout(DIAL_TIME, dial).await.map_err(too_slow)??;
         stream.set_nodelay(true)?;
-        sockopt::set_socket_keepalive(&stream, true).and_then(|()| sockopt::set_tcp_keepidle(&stream, KEEP_ALIVE)).map_err(io::Error::from)?;
-        Ok(Dialled { stream, address, takes_urls, lease })
+        sockopt::set_socket_keepalive(&stream, true)
+            .and_then(|()| sockopt::set_tcp_keepidle(&stream, KEEP_ALIVE))
+            .map_err(io::Error::from)?;
+        Ok(Dialled {
+            stream,
+            address,
+            takes_urls,
+            lease,
+        })
     }
 
     /// What the user's own proxy wants with each plain request.
@@ -93,22 +116,44 @@ impl Dialler {
     fn proxy_for(&self, host: &Host, port: u16) -> Option<Intercept> {
         (is_web(port) && !host.is_named(Name::USER_HOST)).then_some(())?;
         let scheme = if port == HTTP { "http" } else { "https" };
-        self.proxies.intercept(&format!("{scheme}://{}", host.bracketed()).parse().ok()?)
+        self.proxies
+            .intercept(&format!("{scheme}://{}", host.bracketed()).parse().ok()?)
     }
 
     /// The addresses that may be dialled, or else why the first may not.
     fn check(&self, addresses: Vec<IpAddr>, port: u16) -> Result<Vec<IpAddr>, Failure> {
-        let nearby = if self.private { Vec::new() } else { own_networks()? };
+        let nearby = if self.private {
+            Vec::new()
+        } else {
+            own_networks()?
+        };
         let judge = |address: IpAddr| {
             if let Some(rule) = self.policy.denial(&Host::Address(address), port) {
-                return Err(Failure::Refused(Refusal::new(format!("it is at {address}, which is denied by {}", rule.label))));
+                return Err(Failure::Refused(Refusal::new(format!(
+                    "it is at {address}, which is denied by {}",
+                    rule.label
+                ))));
             }
-            let local = || nearby.iter().any(|network| network.contains(&address)).then_some("local");
-            special_range(address).or_else(local).filter(|_| !self.private).map_or(Ok(address), |kind| Err(Failure::Private(address, kind)))
+            let local = || {
+                nearby
+                    .iter()
+                    .any(|network| network.contains(&address))
+                    .then_some("local")
+            };
+            special_range(address)
+                .or_else(local)
+                .filter(|_| !self.private)
+                .map_or(Ok(address), |kind| Err(Failure::Private(address, kind)))
         };
-        let judged: Vec<_> = addresses.into_iter().map(|address| judge(address.to_canonical())).collect();
+        let judged: Vec<_> = addresses
+            .into_iter()
+            .map(|address| judge(address.to_canonical()))
+            .collect();
         match judged.iter().flatten().copied().collect::<Vec<_>>() {
-            passed if passed.is_empty() => Err(judged.into_iter().find_map(Result::err).unwrap_or(Failure::Unreachable("it has no address".into()))),
+            passed if passed.is_empty() => Err(judged
+                .into_iter()
+                .find_map(Result::err)
+                .unwrap_or(Failure::Unreachable("it has no address".into()))),
             passed => Ok(passed),
         }
     }
@@ -117,8 +162,13 @@ impl Dialler {
 async fn resolve(host: &Host) -> io::Result<Vec<IpAddr>> {
     Ok(match host {
         Host::Address(address) => vec![*address],
-        _ if host.is_named(Name::USER_HOST) => vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()],
-        Host::Name(name) => lookup_host((name.as_str(), 0)).await?.map(|address| address.ip()).collect(),
+        _ if host.is_named(Name::USER_HOST) => {
+            vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()]
+        }
+        Host::Name(name) => lookup_host((name.as_str(), 0))
+            .await?
+            .map(|address| address.ip())
+            .collect(),
     })
 }
 
@@ -129,14 +179,20 @@ fn own_networks() -> io::Result<Vec<IpNet>> {
             IfAddr::V4(address) => (address.prefixlen, 16),
             IfAddr::V6(address) => (address.prefixlen, 48),
         };
-        IpNet::new(interface.ip(), prefix).ok().filter(|_| prefix >= widest).unwrap_or(interface.ip().into())
+        IpNet::new(interface.ip(), prefix)
+            .ok()
+            .filter(|_| prefix >= widest)
+            .unwrap_or(interface.ip().into())
     };
     Ok(if_addrs::get_if_addrs()?.into_iter().map(network).collect())
 }
 
 async fn race(mut addresses: Vec<IpAddr>, port: u16) -> Result<(TcpStream, IpAddr), Failure> {
     // Where one family has no way out, the other is second in line.
-    if let Some(other) = addresses.iter().position(|address| address.is_ipv4() != addresses[0].is_ipv4()) {
+    if let Some(other) = addresses
+        .iter()
+        .position(|address| address.is_ipv4() != addresses[0].is_ipv4())
+    {
         addresses[1..=other].rotate_right(1);
     }
     addresses.truncate(MOST_ADDRESSES);
@@ -148,34 +204,58 @@ async fn race(mut addresses: Vec<IpAddr>, port: u16) -> Result<(TcpStream, IpAdd
                 () = failed.notified() => {}
             }
         }
-        TcpStream::connect((address, port)).await.map(|stream| (stream, address)).inspect_err(|_| failed.notify_one())
+        TcpStream::connect((address, port))
+            .await
+            .map(|stream| (stream, address))
+            .inspect_err(|_| failed.notify_one())
     };
-    let attempts: Vec<_> = (0..).zip(addresses).map(|(turn, address)| Box::pin(attempt(turn, address))).collect();
+    let attempts: Vec<_> = (0..)
+        .zip(addresses)
+        .map(|(turn, address)| Box::pin(attempt(turn, address)))
+        .collect();
     Ok(select_ok(attempts).await?.0)
 }
 
 /// A connection to the user's own proxy and, given a target, through it.
 async fn through(proxy: &Intercept, target: Option<(&Host, u16)>) -> Result<TcpStream, Failure> {
-    let failed = |error: &dyn fmt::Display| Failure::Unreachable(format!("the proxy named in your environment failed: {error}"));
+    let failed = |error: &dyn fmt::Display| {
+        Failure::Unreachable(format!(
+            "the proxy named in your environment failed: {error}"
+        ))
+    };
     if proxy.uri().scheme_str() != Some("http") {
         return Err(failed(&"only http:// proxies can be used"));
     }
     let Some((host, port)) = target else {
-        return Ok(HttpConnector::new().call(proxy.uri().clone()).await.map_err(|error| failed(&error))?.into_inner());
+        return Ok(HttpConnector::new()
+            .call(proxy.uri().clone())
+            .await
+            .map_err(|error| failed(&error))?
+            .into_inner());
     };
     let mut tunnel = Tunnel::new(proxy.uri().clone(), HttpConnector::new());
     if let Some(authorization) = proxy.basic_auth() {
         tunnel = tunnel.with_auth(authorization.clone());
     }
-    let target: Uri = format!("https://{}:{port}", host.bracketed()).parse().map_err(|error| failed(&error))?;
-    Ok(tunnel.call(target).await.map_err(|error| failed(&error))?.into_inner())
+    let target: Uri = format!("https://{}:{port}", host.bracketed())
+        .parse()
+        .map_err(|error| failed(&error))?;
+    Ok(tunnel
+        .call(target)
+        .await
+        .map_err(|error| failed(&error))?
+        .into_inner())
 }
 
 impl Failure {
     /// The refusal, unless the way was open and the server is at fault.
     pub fn refusal(&self, rule: &InForce) -> Option<Refusal> {
         match self {
-            Self::Private(..) => Some(Refusal::allowed_by(self.to_string(), &rule.written, " --private")),
+            Self::Private(..) => Some(Refusal::allowed_by(
+                self.to_string(),
+                &rule.written,
+                " --private",
+            )),
             Self::Refused(refusal) => Some(refusal.clone()),
             Self::Unreachable(_) => None,
         }
@@ -193,7 +273,9 @@ impl fmt::Display for Failure {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Private(address, kind) => write!(out, "it is at {address}, a {kind} address"),
-            Self::Refused(Refusal { reason, .. }) | Self::Unreachable(reason) => out.write_str(reason),
+            Self::Refused(Refusal { reason, .. }) | Self::Unreachable(reason) => {
+                out.write_str(reason)
+            }
         }
     }
 }

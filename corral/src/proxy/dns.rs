@@ -30,7 +30,9 @@ pub async fn serve(sandbox: Arc<Sandbox>, socket: UdpSocket) {
             continue;
         };
         let (answer, decision) = answer(&sandbox, &query[..length]);
-        sandbox.processes.record(&sandbox.recorder, Source::Udp(peer.port()), decision);
+        sandbox
+            .processes
+            .record(&sandbox.recorder, Source::Udp(peer.port()), decision);
         if let Some(answer) = answer {
             // A full buffer loses it, as on any network.
             let _ = socket.try_send_to(&answer, peer);
@@ -38,7 +40,11 @@ pub async fn serve(sandbox: Arc<Sandbox>, socket: UdpSocket) {
     }
 }
 
-pub async fn serve_stream(sandbox: &Sandbox, mut stream: TcpStream, source: Source) -> io::Result<()> {
+pub async fn serve_stream(
+    sandbox: &Sandbox,
+    mut stream: TcpStream,
+    source: Source,
+) -> io::Result<()> {
     let process = sandbox.processes.behind(source).await;
     let mut exchange = async || {
         let mut query = vec![0; usize::from(stream.read_u16().await?).min(MAX_QUERY)];
@@ -46,7 +52,9 @@ pub async fn serve_stream(sandbox: &Sandbox, mut stream: TcpStream, source: Sour
         let (answer, decision) = answer(sandbox, &query);
         sandbox.recorder.record(decision, &process);
         let answer = answer.ok_or(io::ErrorKind::InvalidData)?;
-        stream.write_all(&[&(answer.len() as u16).to_be_bytes()[..], &answer].concat()).await
+        stream
+            .write_all(&[&(answer.len() as u16).to_be_bytes()[..], &answer].concat())
+            .await
     };
     loop {
         timeout(IDLE_TIME, exchange()).await??;
@@ -54,7 +62,15 @@ pub async fn serve_stream(sandbox: &Sandbox, mut stream: TcpStream, source: Sour
 }
 
 fn answer(sandbox: &Sandbox, query: &[u8]) -> (Option<Vec<u8>>, Decision) {
-    let blocked = |name: &str, reason| Decision::blocked(Layer::Dns, "dns", name.into(), DNS_PORT, Refusal::new(reason));
+    let blocked = |name: &str, reason| {
+        Decision::blocked(
+            Layer::Dns,
+            "dns",
+            name.into(),
+            DNS_PORT,
+            Refusal::new(reason),
+        )
+    };
     let mut decision = None;
     let answer = reply(query, |text| {
         let Some(name) = Name::parse(text) else {
@@ -64,20 +80,41 @@ fn answer(sandbox: &Sandbox, query: &[u8]) -> (Option<Vec<u8>>, Decision) {
         let view = sandbox.view();
         let rule = view.policy.any_for(&Host::Name(name.clone()));
         decision = Some(match rule {
-            Some(rule) => Decision::allowed(Layer::Dns, "dns", name.as_str().into(), DNS_PORT, rule.label.clone()),
-            None => blocked(name.as_str(), "no rule allows it; the look-up did not leave"),
+            Some(rule) => Decision::allowed(
+                Layer::Dns,
+                "dns",
+                name.as_str().into(),
+                DNS_PORT,
+                rule.label.clone(),
+            ),
+            None => blocked(
+                name.as_str(),
+                "no rule allows it; the look-up did not leave",
+            ),
         });
         // A blocked name gets an address too, so that the refusal can say why.
-        Some(sandbox.names.address_of(&name, rule.map_or(Standing::Blocked, |_| Standing::Allowed)))
+        Some(
+            sandbox
+                .names
+                .address_of(&name, rule.map_or(Standing::Blocked, |_| Standing::Allowed)),
+        )
     });
-    (answer, decision.unwrap_or_else(|| blocked("", "not a DNS query")))
+    (
+        answer,
+        decision.unwrap_or_else(|| blocked("", "not a DNS query")),
+    )
 }
 
 /// The reply to a query, given the address of its name. `None` for what is no query.
-pub fn reply(query: &[u8], address_of: impl FnOnce(&str) -> Option<std::net::Ipv4Addr>) -> Option<Vec<u8>> {
+pub fn reply(
+    query: &[u8],
+    address_of: impl FnOnce(&str) -> Option<std::net::Ipv4Addr>,
+) -> Option<Vec<u8>> {
     let request = Message::from_vec(query).ok()?;
     let head = &request.metadata;
-    let ([question], MessageType::Query, OpCode::Query) = (&request.queries[..], head.message_type, head.op_code) else {
+    let ([question], MessageType::Query, OpCode::Query) =
+        (&request.queries[..], head.message_type, head.op_code)
+    else {
         return None;
     };
     let mut reply = Message::response(head.id, head.op_code);
@@ -86,8 +123,14 @@ pub fn reply(query: &[u8], address_of: impl FnOnce(&str) -> Option<std::net::Ipv
     reply.add_query(question.clone());
     match address_of(&question.name.to_ascii()) {
         None => reply.metadata.response_code = ResponseCode::NXDomain,
-        Some(address) if question.query_type == RecordType::A && question.query_class == DNSClass::IN => {
-            reply.add_answer(Record::from_rdata(question.name.clone(), TIME_TO_LIVE, RData::A(address.into())));
+        Some(address)
+            if question.query_type == RecordType::A && question.query_class == DNSClass::IN =>
+        {
+            reply.add_answer(Record::from_rdata(
+                question.name.clone(),
+                TIME_TO_LIVE,
+                RData::A(address.into()),
+            ));
         }
         // No data, not NXDOMAIN: musl would take that to mean that there is no A record either.
         Some(_) => {}

@@ -54,7 +54,11 @@ struct Ports {
 impl Default for Processes {
     fn default() -> Self {
         let waiting = Arc::new(Semaphore::new(WAITING as usize));
-        Self(Arc::new(Ports { holders: Mutex::new(LruCache::sparse(PORTS)), changed: Notify::new(), waiting }))
+        Self(Arc::new(Ports {
+            holders: Mutex::new(LruCache::sparse(PORTS)),
+            changed: Notify::new(),
+            waiting,
+        }))
     }
 }
 
@@ -79,9 +83,13 @@ impl Processes {
 
     /// Logs a decision with its process, and keeps nobody waiting for that.
     pub fn record(&self, recorder: &Arc<Recorder>, source: Source, decision: Decision) {
-        match (self.known(source, FRESH_TIME), self.0.waiting.clone().try_acquire_owned()) {
+        match (
+            self.known(source, FRESH_TIME),
+            self.0.waiting.clone().try_acquire_owned(),
+        ) {
             (None, Ok(permit)) => {
-                let (processes, mut pending) = (self.clone(), recorder.begin(decision, Process::default()));
+                let (processes, mut pending) =
+                    (self.clone(), recorder.begin(decision, Process::default()));
                 tokio::spawn(async move {
                     pending.process = processes.behind(source).await;
                     drop((pending, permit));
@@ -100,42 +108,80 @@ impl Processes {
         let mut holders = self.0.holders.lock().expect("no holder panics");
         match source {
             Source::Tcp(_) => holders.pop(&source).map(|holder| holder.0),
-            Source::Udp(_) => holders.get(&source).filter(|holder| holder.1.elapsed() < newer_than).map(|holder| holder.0.clone()),
+            Source::Udp(_) => holders
+                .get(&source)
+                .filter(|holder| holder.1.elapsed() < newer_than)
+                .map(|holder| holder.0.clone()),
         }
     }
 }
 
-pub async fn read(recorder: Arc<Recorder>, names: Names, processes: Processes, pipe: pipe::Receiver) {
+pub async fn read(
+    recorder: Arc<Recorder>,
+    names: Names,
+    processes: Processes,
+    pipe: pipe::Receiver,
+) {
     let mut pipe = BufReader::new(pipe);
     let mut programs = LruCache::<_, (Arc<Program>, Instant)>::sparse(PROGRAMS);
     let mut event = Event::default();
-    while pipe.read_exact(bytemuck::bytes_of_mut(&mut event)).await.is_ok() {
+    while pipe
+        .read_exact(bytemuck::bytes_of_mut(&mut event))
+        .await
+        .is_ok()
+    {
         // Reads from the buffer never yield by themselves.
         tokio::task::coop::consume_budget().await;
         if event.kind == Event::LOST {
-            recorder.record_lost(Layer::Ebpf, "refusals came faster than they could be reported", event.lost);
+            recorder.record_lost(
+                Layer::Ebpf,
+                "refusals came faster than they could be reported",
+                event.lost,
+            );
             continue;
         }
         let (key, now) = ((event.pid, event.thread_name), Instant::now());
-        let known = programs.get(&key).filter(|known| now - known.1 < FRESH_TIME).map(|known| known.0.clone());
+        let known = programs
+            .get(&key)
+            .filter(|known| now - known.1 < FRESH_TIME)
+            .map(|known| known.0.clone());
         let program = known.unwrap_or_else(|| {
             let program = Arc::new(program(&event));
             programs.put(key, (program.clone(), now));
             program
         });
-        let process = Process { pid: Some(event.pid), program };
+        let process = Process {
+            pid: Some(event.pid),
+            program,
+        };
         let protocol = protocol_name(event.protocol);
-        let socket = |reason| Decision::blocked(Layer::Ebpf, protocol, "".into(), 0, Refusal::new(reason));
+        let socket =
+            |reason| Decision::blocked(Layer::Ebpf, protocol, "".into(), 0, Refusal::new(reason));
         let decision = match event.kind {
             Event::PASSED => {
-                let source = if protocol == "tcp" { Source::Tcp(event.source_port) } else { Source::Udp(event.source_port) };
-                processes.0.holders.lock().expect("no holder panics").put(source, (process, now));
+                let source = if protocol == "tcp" {
+                    Source::Tcp(event.source_port)
+                } else {
+                    Source::Udp(event.source_port)
+                };
+                processes
+                    .0
+                    .holders
+                    .lock()
+                    .expect("no holder panics")
+                    .put(source, (process, now));
                 processes.0.changed.notify_waiters();
                 continue;
             }
             Event::DESTINATION_REFUSED => {
                 let host = names.host_at(Ipv6Addr::from(event.address).into());
-                Decision::blocked(Layer::Ebpf, protocol, host.to_string().into(), event.port, refusal(protocol, &host, event.port))
+                Decision::blocked(
+                    Layer::Ebpf,
+                    protocol,
+                    host.to_string().into(),
+                    event.port,
+                    refusal(protocol, &host, event.port),
+                )
             }
             Event::RAW_SOCKET_REFUSED => socket("raw sockets are never allowed"),
             _ => socket("only TCP and UDP sockets are allowed"),
@@ -146,15 +192,30 @@ pub async fn read(recorder: Arc<Recorder>, names: Names, processes: Processes, p
 
 /// The kernel gives only the thread's name. The rest is read while the process still runs.
 fn program(event: &Event) -> Program {
-    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim_end_matches(['\0', '\n']).to_owned();
+    let text = |bytes: &[u8]| {
+        String::from_utf8_lossy(bytes)
+            .trim_end_matches(['\0', '\n'])
+            .to_owned()
+    };
     let thread_name = text(&event.thread_name);
     let read = || {
         let Event { pid, thread, .. } = event;
         // Otherwise the pid has passed to another process.
-        (text(&fs::read(format!("/proc/{pid}/task/{thread}/comm")).ok()?) == thread_name).then_some(())?;
+        (text(&fs::read(format!("/proc/{pid}/task/{thread}/comm")).ok()?) == thread_name)
+            .then_some(())?;
         let mut arguments = Vec::new();
-        File::open(format!("/proc/{pid}/cmdline")).ok()?.take(COMMAND_BYTES).read_to_end(&mut arguments).ok()?;
-        Some(Program { name: text(&fs::read(format!("/proc/{pid}/comm")).ok()?), command: redact::command_line(&text(&arguments)) })
+        File::open(format!("/proc/{pid}/cmdline"))
+            .ok()?
+            .take(COMMAND_BYTES)
+            .read_to_end(&mut arguments)
+            .ok()?;
+        Some(Program {
+            name: text(&fs::read(format!("/proc/{pid}/comm")).ok()?),
+            command: redact::command_line(&text(&arguments)),
+        })
     };
-    read().unwrap_or(Program { name: thread_name, command: String::new() })
+    read().unwrap_or(Program {
+        name: thread_name,
+        command: String::new(),
+    })
 }

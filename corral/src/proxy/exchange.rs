@@ -30,7 +30,16 @@ const LOGGED_PATH: usize = 512;
 
 pub async fn answer(connection: Arc<Connection>, request: Request<Incoming>) -> Response<Reply> {
     let number = connection.count_request();
-    let mut entry = connection.begin(if connection.port == HTTPS { "https" } else { "http" }, Arc::default()).await;
+    let mut entry = connection
+        .begin(
+            if connection.port == HTTPS {
+                "https"
+            } else {
+                "http"
+            },
+            Arc::default(),
+        )
+        .await;
     let response = match forward(&connection, number, request, &mut entry).await {
         Ok(response) => response,
         Err(Stop::Refused(refusal)) => {
@@ -44,20 +53,47 @@ pub async fn answer(connection: Arc<Connection>, request: Request<Incoming>) -> 
         }
         Err(Stop::Failed(reason)) => {
             entry.reason = format!("{}, but {reason}", entry.reason).into();
-            response::plain(StatusCode::BAD_GATEWAY, format!("corral allows {}, but {reason}\n", connection.host))
+            response::plain(
+                StatusCode::BAD_GATEWAY,
+                format!("corral allows {}, but {reason}\n", connection.host),
+            )
         }
     };
     entry.status = Some(response.status().as_u16());
     response
 }
 
-async fn forward(connection: &Arc<Connection>, number: u64, request: Request<Incoming>, entry: &mut Decision) -> Result<Response<Reply>, Stop> {
-    let Connection { sandbox, host, port, authority, .. } = &**connection;
+async fn forward(
+    connection: &Arc<Connection>,
+    number: u64,
+    request: Request<Incoming>,
+    entry: &mut Decision,
+) -> Result<Response<Reply>, Stop> {
+    let Connection {
+        sandbox,
+        host,
+        port,
+        authority,
+        ..
+    } = &**connection;
     let (mut head, body) = request.into_parts();
-    let (method, uri, websocket) = (head.method.clone(), head.uri.clone(), headers::wants_websocket(&head));
-    let asked = policy::Request { method: if websocket { WEBSOCKET } else { method.as_str() }, path: uri.path() };
+    let (method, uri, websocket) = (
+        head.method.clone(),
+        head.uri.clone(),
+        headers::wants_websocket(&head),
+    );
+    let asked = policy::Request {
+        method: if websocket {
+            WEBSOCKET
+        } else {
+            method.as_str()
+        },
+        path: uri.path(),
+    };
     entry.method = Some(asked.method.chars().take(32).collect());
-    entry.path = Some(redact::path(&asked.path[..asked.path.floor_char_boundary(LOGGED_PATH)]));
+    entry.path = Some(redact::path(
+        &asked.path[..asked.path.floor_char_boundary(LOGGED_PATH)],
+    ));
 
     // Nothing waits between here and `open`, so no change of rules can slip in between.
     let view = sandbox.view();
@@ -67,7 +103,10 @@ async fn forward(connection: &Arc<Connection>, number: u64, request: Request<Inc
         view.policy.decide(host, *port, Some(reading))?;
     }
     entry.reason = grant.rule.label.clone();
-    let lease = sandbox.quota.take(Resource::Requests, 1).map_err(|error| Refusal::new(error.to_string()))?;
+    let lease = sandbox
+        .quota
+        .take(Resource::Requests, 1)
+        .map_err(|error| Refusal::new(error.to_string()))?;
 
     headers::prepare_request(&mut head.headers, websocket);
     let (mut credentials, mut scrubber, mut query) = (Vec::new(), None, None);
@@ -81,7 +120,19 @@ async fn forward(connection: &Arc<Connection>, number: u64, request: Request<Inc
     head.version = Version::HTTP_11;
     let is_head = method == Method::HEAD;
     let (private, checked) = (grant.private, grant.check.is_some());
-    let open = connection.open(number, Terms { method, uri, websocket, private, checked, credentials, address: None }, lease);
+    let open = connection.open(
+        number,
+        Terms {
+            method,
+            uri,
+            websocket,
+            private,
+            checked,
+            credentials,
+            address: None,
+        },
+        lease,
+    );
 
     let client = websocket.then(|| head.extensions.remove()).flatten();
     if websocket && (checked || scrubber.is_some()) {
@@ -89,13 +140,28 @@ async fn forward(connection: &Arc<Connection>, number: u64, request: Request<Inc
         head.headers.remove(SEC_WEBSOCKET_EXTENSIONS);
     }
     let send = async |request| {
-        let failed = |failure: Failure| failure.refusal(grant.rule).map_or_else(|| Stop::Failed(failure.to_string()), Stop::Refused);
-        view.upstream.send(host, private, request).await.map_err(failed)
+        let failed = |failure: Failure| {
+            failure
+                .refusal(grant.rule)
+                .map_or_else(|| Stop::Failed(failure.to_string()), Stop::Refused)
+        };
+        view.upstream
+            .send(host, private, request)
+            .await
+            .map_err(failed)
     };
     let mut request = Request::from_parts(head, Body::from(body));
     if let Some(check) = grant.check {
-        let context = check::Context { view: &view, quota: &sandbox.quota, host, private, rule: grant.rule };
-        request = Box::pin(check::body(check, request, context)).await.inspect_err(|_| entry.credential = None)?;
+        let context = check::Context {
+            view: &view,
+            quota: &sandbox.quota,
+            host,
+            private,
+            rule: grant.rule,
+        };
+        request = Box::pin(check::body(check, request, context))
+            .await
+            .inspect_err(|_| entry.credential = None)?;
     }
     let mut response = send(request).await?;
     open.set_address(response.extensions().get::<Peer>().map(|peer| peer.0));
@@ -103,7 +169,8 @@ async fn forward(connection: &Arc<Connection>, number: u64, request: Request<Inc
     if response.status() != StatusCode::SWITCHING_PROTOCOLS {
         return response::pass(response, scrubber, is_head, Some(open));
     }
-    let client = client.ok_or_else(|| Stop::Failed("the server switched protocols unasked".into()))?;
+    let client =
+        client.ok_or_else(|| Stop::Failed("the server switched protocols unasked".into()))?;
     let server = hyper::upgrade::on(&mut response);
     let mut response = response::pass(response, scrubber.clone(), true, None)?;
     headers::add_upgrade(response.headers_mut());
@@ -118,10 +185,16 @@ async fn forward(connection: &Arc<Connection>, number: u64, request: Request<Inc
 fn target(connection: &Connection, asked: &Uri, new_query: Option<String>) -> Result<Uri, Refusal> {
     let invalid = || Refusal::new("the URL is too long");
     let mut parts = uri::Parts::default();
-    parts.scheme = Some(if connection.port == HTTPS { Scheme::HTTPS } else { Scheme::HTTP });
+    parts.scheme = Some(if connection.port == HTTPS {
+        Scheme::HTTPS
+    } else {
+        Scheme::HTTP
+    });
     parts.authority = Some(connection.authority.clone());
     parts.path_and_query = match new_query {
-        Some(query) => Some(PathAndQuery::try_from(format!("{}?{query}", asked.path())).map_err(|_| invalid())?),
+        Some(query) => Some(
+            PathAndQuery::try_from(format!("{}?{query}", asked.path())).map_err(|_| invalid())?,
+        ),
         None => asked.path_and_query().cloned(),
     };
     Uri::from_parts(parts).map_err(|_| invalid())

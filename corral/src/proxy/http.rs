@@ -15,8 +15,7 @@ use tokio::{
 
 use super::{
     connection::{Connection, REVOKED},
-    exchange,
-    headers,
+    exchange, headers,
     sandbox::View,
     tls,
 };
@@ -29,9 +28,22 @@ use crate::{
 const HEAD_TIME: Duration = Duration::from_secs(120);
 const STREAMS: u32 = 256;
 
-pub async fn serve(connection: Arc<Connection>, stream: TcpStream, mut views: watch::Receiver<Arc<View>>) {
-    let Connection { sandbox, host, port, .. } = &*connection;
-    let decide = |view: &View| view.policy.decide(host, *port, None).map(|grant| grant.rule.label.clone());
+pub async fn serve(
+    connection: Arc<Connection>,
+    stream: TcpStream,
+    mut views: watch::Receiver<Arc<View>>,
+) {
+    let Connection {
+        sandbox,
+        host,
+        port,
+        ..
+    } = &*connection;
+    let decide = |view: &View| {
+        view.policy
+            .decide(host, *port, None)
+            .map(|grant| grant.rule.label.clone())
+    };
     let at_first = decide(&views.borrow());
     let revoked = async {
         let mut was_allowed = at_first.is_ok();
@@ -49,12 +61,17 @@ pub async fn serve(connection: Arc<Connection>, stream: TcpStream, mut views: wa
             return serve_http1(&connection, stream, |stream| stream).await;
         }
         let config = sandbox.leaves.config_for(&sandbox.shared.authority, host);
-        let config = config.map_err(|error| Refusal::new(format!("no certificate can be made for this name: {error}")))?;
+        let config = config.map_err(|error| {
+            Refusal::new(format!("no certificate can be made for this name: {error}"))
+        })?;
         let stream = Box::pin(tls::accept(stream, host, config)).await?;
         if stream.get_ref().1.alpn_protocol() == Some(b"h2") {
             Box::pin(serve_http2(&connection, stream)).await
         } else {
-            Box::pin(serve_http1(&connection, stream, |stream| stream.get_ref().0)).await
+            Box::pin(serve_http1(&connection, stream, |stream| {
+                stream.get_ref().0
+            }))
+            .await
         }
     };
     let refusal = tokio::select! {
@@ -73,7 +90,11 @@ pub async fn serve(connection: Arc<Connection>, stream: TcpStream, mut views: wa
     }
 }
 
-async fn serve_http1<S>(connection: &Arc<Connection>, stream: S, socket: fn(&S) -> &TcpStream) -> Result<(), Option<Refusal>>
+async fn serve_http1<S>(
+    connection: &Arc<Connection>,
+    stream: S,
+    socket: fn(&S) -> &TcpStream,
+) -> Result<(), Option<Refusal>>
 where
     S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
 {
@@ -83,8 +104,14 @@ where
         async { Ok::<_, Infallible>(answer.await) }
     });
     let mut builder = http1::Builder::new();
-    builder.timer(TokioTimer::new()).header_read_timeout(HEAD_TIME).max_buf_size(headers::MAX_BYTES).auto_date_header(false);
-    let mut served = builder.serve_connection(TokioIo::new(stream), service).with_upgrades();
+    builder
+        .timer(TokioTimer::new())
+        .header_read_timeout(HEAD_TIME)
+        .max_buf_size(headers::MAX_BYTES)
+        .auto_date_header(false);
+    let mut served = builder
+        .serve_connection(TokioIo::new(stream), service)
+        .with_upgrades();
     let Err(error) = (&mut served).await else {
         if let Some(relay) = connection.take_relay() {
             relay.await?;
@@ -92,7 +119,11 @@ where
         return Ok(());
     };
     if error.is_parse() {
-        let reason = if error.is_parse_too_large() { "the request's head is too large" } else { "the request is not valid HTTP" };
+        let reason = if error.is_parse_too_large() {
+            "the request's head is too large"
+        } else {
+            "the request is not valid HTTP"
+        };
         return Err(Some(Refusal::new(reason)));
     }
     // A response that ends with its connection must not look whole.
@@ -104,15 +135,23 @@ where
     Ok(())
 }
 
-async fn serve_http2(connection: &Arc<Connection>, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) -> Result<(), Option<Refusal>> {
+async fn serve_http2(
+    connection: &Arc<Connection>,
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+) -> Result<(), Option<Refusal>> {
     let own = connection.clone();
     let service = service_fn(move |request| {
         let answer = exchange::answer(own.clone(), request);
         async { Ok::<_, Infallible>(answer.await) }
     });
     let mut builder = http2::Builder::new(TokioExecutor::new());
-    builder.max_concurrent_streams(STREAMS).max_header_list_size(headers::MAX_BYTES as u32).auto_date_header(false);
+    builder
+        .max_concurrent_streams(STREAMS)
+        .max_header_list_size(headers::MAX_BYTES as u32)
+        .auto_date_header(false);
     // However it ends, the client has been told.
-    let _ = builder.serve_connection(TokioIo::new(stream), service).await;
+    let _ = builder
+        .serve_connection(TokioIo::new(stream), service)
+        .await;
     Ok(())
 }

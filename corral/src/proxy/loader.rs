@@ -50,41 +50,99 @@ pub struct Loader {
 }
 
 impl Loader {
-    pub fn new(shared: Arc<Shared>, quota: Arc<Quota>, folder: &Path, registration: Registration) -> Result<Self> {
+    pub fn new(
+        shared: Arc<Shared>,
+        quota: Arc<Quota>,
+        folder: &Path,
+        registration: Registration,
+    ) -> Result<Self> {
         let project = Id::try_from(registration.project.clone()).map_err(anyhow::Error::msg)?;
-        let rules = [None, Some(&project)].map(|scope| Rules { file: RuleFile::new(&shared.paths, scope), good: None });
+        let rules = [None, Some(&project)].map(|scope| Rules {
+            file: RuleFile::new(&shared.paths, scope),
+            good: None,
+        });
         let seed = seed(&folder.join("seed"))?;
-        Ok(Self { shared, quota, registration, project, seed, rules, from_environment: BTreeMap::new(), from_keyring: HashMap::new() })
+        Ok(Self {
+            shared,
+            quota,
+            registration,
+            project,
+            seed,
+            rules,
+            from_environment: BTreeMap::new(),
+            from_keyring: HashMap::new(),
+        })
     }
 
     /// The view that is to follow `current`, if that differs, and what the user should be told.
-    pub fn load(&mut self, current: Option<&View>, update: Option<Update>) -> Result<(Option<View>, Vec<String>)> {
+    pub fn load(
+        &mut self,
+        current: Option<&View>,
+        update: Option<Update>,
+    ) -> Result<(Option<View>, Vec<String>)> {
         let (mut changed, mut warnings) = (false, Vec::new());
-        if let Some(Update { registration, variables }) = update {
+        if let Some(Update {
+            registration,
+            variables,
+        }) = update
+        {
             changed = registration != self.registration;
             self.registration = registration;
             let found = environment::pick_up(variables.into_iter()).secrets;
-            self.from_environment.extend(found.into_iter().map(|secret| (secret.name.clone(), secret)));
+            self.from_environment.extend(
+                found
+                    .into_iter()
+                    .map(|secret| (secret.name.clone(), secret)),
+            );
         }
         for rules in &mut self.rules {
             match rules.reread() {
                 Ok(differs) => changed |= differs,
                 Err(error) if rules.good.is_none() => return Err(error),
-                Err(error) => warnings.push(format!("{error:#}\nUntil that is mended, the file's earlier rules stay in force.")),
+                Err(error) => warnings.push(format!(
+                    "{error:#}\nUntil that is mended, the file's earlier rules stay in force."
+                )),
             }
         }
         let secrets = self.secrets(&mut warnings).into_values();
-        let credentials: Vec<_> = secrets.map(|secret| Credential::new(secret, self.seed.as_bytes())).collect();
+        let credentials: Vec<_> = secrets
+            .map(|secret| Credential::new(secret, self.seed.as_bytes()))
+            .collect();
         let now = Timestamp::now();
-        let holds = |view: &View| view.credentials == credentials && view.policy.changes_at().is_none_or(|time| time > now);
+        let holds = |view: &View| {
+            view.credentials == credentials
+                && view.policy.changes_at().is_none_or(|time| time > now)
+        };
         if !changed && current.is_some_and(holds) {
             return Ok((None, warnings));
         }
-        let statements: Vec<_> = self.rules.iter().flat_map(|rules| &rules.good).flat_map(|good| good.1.iter().cloned()).collect();
-        let has_credential = |host: &_| credentials.iter().any(|credential| credential.secret.binding.covers(host));
+        let statements: Vec<_> = self
+            .rules
+            .iter()
+            .flat_map(|rules| &rules.good)
+            .flat_map(|good| good.1.iter().cloned())
+            .collect();
+        let has_credential = |host: &_| {
+            credentials
+                .iter()
+                .any(|credential| credential.secret.binding.covers(host))
+        };
         let policy = Arc::new(Policy::new(&statements, has_credential, now));
-        let upstream = Upstream::new(self.shared.trust.clone(), self.quota.clone(), policy.clone(), &self.registration.upstream);
-        Ok((Some(View::new(policy, credentials, self.registration.remotes.clone(), upstream)), warnings))
+        let upstream = Upstream::new(
+            self.shared.trust.clone(),
+            self.quota.clone(),
+            policy.clone(),
+            &self.registration.upstream,
+        );
+        Ok((
+            Some(View::new(
+                policy,
+                credentials,
+                self.registration.remotes.clone(),
+                upstream,
+            )),
+            warnings,
+        ))
     }
 
     /// By name, a project's secret goes before a global one, and that before a variable.
@@ -102,13 +160,23 @@ impl Loader {
             // Never fall back on another key of that name: someone else may pay for it.
             secrets.remove(&name);
             let value = match &stored.kept {
-                Kept::Keyring(key) => known.remove(key).map_or_else(|| stored.kept.value(), Ok).inspect(|value| {
-                    self.from_keyring.insert(key.clone(), value.clone());
-                }),
+                Kept::Keyring(key) => known
+                    .remove(key)
+                    .map_or_else(|| stored.kept.value(), Ok)
+                    .inspect(|value| {
+                        self.from_keyring.insert(key.clone(), value.clone());
+                    }),
                 Kept::File(value) => Ok(value.clone()),
             };
             match value {
-                Ok(value) => drop(secrets.insert(name.clone(), Secret { name, value, binding: stored.binding })),
+                Ok(value) => drop(secrets.insert(
+                    name.clone(),
+                    Secret {
+                        name,
+                        value,
+                        binding: stored.binding,
+                    },
+                )),
                 Err(error) => warnings.push(format!("{name} is left out: {error:#}")),
             }
         }

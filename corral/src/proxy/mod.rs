@@ -51,8 +51,15 @@ pub fn run(paths: Paths) -> Result<()> {
     let folder = paths.proxy();
     let lock = files::open_lock(&folder.join("lock"))?;
     // A proxy that was just killed closes its socket a moment before it lets go of the lock.
-    let locked = (0..200).any(|_| lock.try_lock().inspect_err(|_| std::thread::sleep(Duration::from_millis(10))).is_ok());
-    ensure!(locked, "the proxy is already running; `corral proxy stop` ends it");
+    let locked = (0..200).any(|_| {
+        lock.try_lock()
+            .inspect_err(|_| std::thread::sleep(Duration::from_millis(10)))
+            .is_ok()
+    });
+    ensure!(
+        locked,
+        "the proxy is already running; `corral proxy stop` ends it"
+    );
     let shared = Arc::new(Shared {
         audit: Audit::start(&paths.audit(), Config::load(&paths)?.log_megabytes)?,
         authority: authority::Authority::open(&folder.join("authority.pem"))?,
@@ -60,19 +67,22 @@ pub fn run(paths: Paths) -> Result<()> {
         trust: tls::Trust::default(),
         paths,
     });
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let mut terminate = signal(SignalKind::terminate())?;
-        let registry = Arc::new(Registry::restore(shared.clone()));
-        let listener = Listener::bind(&socket(&folder))?;
-        tokio::select! {
-            () = accept(listener, &registry) => {}
-            _ = terminate.recv() => {}
-            _ = tokio::signal::ctrl_c() => {}
-        }
-        files::remove_if_present(&socket(&folder))?;
-        registry.pause_all().await;
-        shared.audit.flush().await.map(drop)
-    })
+    tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?
+        .block_on(async {
+            let mut terminate = signal(SignalKind::terminate())?;
+            let registry = Arc::new(Registry::restore(shared.clone()));
+            let listener = Listener::bind(&socket(&folder))?;
+            tokio::select! {
+                () = accept(listener, &registry) => {}
+                _ = terminate.recv() => {}
+                _ = tokio::signal::ctrl_c() => {}
+            }
+            files::remove_if_present(&socket(&folder))?;
+            registry.pause_all().await;
+            shared.audit.flush().await.map(drop)
+        })
 }
 
 async fn accept(listener: Listener, registry: &Arc<Registry>) {
@@ -88,13 +98,21 @@ async fn accept(listener: Listener, registry: &Arc<Registry>) {
 }
 
 async fn converse(channel: Channel, registry: Arc<Registry>) -> Result<()> {
-    ensure!(channel.peer()?.uid == rustix::process::geteuid(), "another user called");
+    ensure!(
+        channel.peer()?.uid == rustix::process::geteuid(),
+        "another user called"
+    );
     loop {
         let reply = match control::receive(&channel).await {
             Ok(Some((request, _))) => registry.answer(request).await,
             Ok(None) => return Ok(()),
             Err(error) => Err(error),
         };
-        control::send(&channel, &reply.unwrap_or_else(|error| Reply::Failed(format!("{error:#}"))), &[]).await?;
+        control::send(
+            &channel,
+            &reply.unwrap_or_else(|error| Reply::Failed(format!("{error:#}"))),
+            &[],
+        )
+        .await?;
     }
 }

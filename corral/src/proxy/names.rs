@@ -50,10 +50,21 @@ impl Names {
     pub fn open(path: &Path, pool: Pool) -> Result<Self> {
         let range = pool.names();
         let tiers = std::array::from_fn(|_| LruCache::unbounded());
-        let mut table = Table { latest: range.end - 1, range, tiers, by_address: HashMap::new(), path: path.into(), file: None, lines: 0 };
+        let mut table = Table {
+            latest: range.end - 1,
+            range,
+            tiers,
+            by_address: HashMap::new(),
+            path: path.into(),
+            file: None,
+            lines: 0,
+        };
         let text = files::read_if_present(path)?.unwrap_or_default();
         // A line without its end was cut short, and its name with it.
-        for line in text.split_inclusive('\n').filter_map(|line| line.strip_suffix('\n')) {
+        for line in text
+            .split_inclusive('\n')
+            .filter_map(|line| line.strip_suffix('\n'))
+        {
             table.replay(line);
         }
         if text.starts_with(HEADING) && text.ends_with('\n') {
@@ -66,7 +77,11 @@ impl Names {
 
     pub fn address_of(&self, name: &Name, standing: Standing) -> Ipv4Addr {
         let mut table = self.table();
-        let known = table.tiers.iter_mut().enumerate().find_map(|(tier, names)| Some((tier, *names.get(name)?)));
+        let known = table
+            .tiers
+            .iter_mut()
+            .enumerate()
+            .find_map(|(tier, names)| Some((tier, *names.get(name)?)));
         let address = match known {
             Some((tier, address)) if tier >= standing as usize => return address.into(),
             Some((_, address)) => address,
@@ -95,7 +110,9 @@ impl Names {
 impl Table {
     fn next_free(&mut self) -> u32 {
         let mut in_turn = (self.latest + 1..self.range.end).chain(self.range.clone());
-        self.latest = in_turn.find(|address| !self.by_address.contains_key(address)).expect("a pool is larger than the table");
+        self.latest = in_turn
+            .find(|address| !self.by_address.contains_key(address))
+            .expect("a pool is larger than the table");
         self.latest
     }
 
@@ -107,7 +124,9 @@ impl Table {
             }
         }
         // While the file is read, nothing is pushed out: it does not say which names were in use.
-        while self.file.is_some() && self.tiers[tier].len() >= CAPACITY[tier] || self.by_address.len() + 1 >= self.range.len() {
+        while self.file.is_some() && self.tiers[tier].len() >= CAPACITY[tier]
+            || self.by_address.len() + 1 >= self.range.len()
+        {
             let from = if self.tiers[tier].is_empty() { 0 } else { tier };
             let Some((_, freed)) = self.tiers[from..].iter_mut().find_map(LruCache::pop_lru) else {
                 break;
@@ -121,16 +140,27 @@ impl Table {
     /// A line is the latest address given out, then an address, its tier and its name.
     fn replay(&mut self, line: &str) -> Option<()> {
         let mut words = line.split(' ');
-        let mut address = || Some(words.next()?.parse::<Ipv4Addr>().ok()?.to_bits()).filter(|address| self.range.contains(address));
+        let mut address = || {
+            Some(words.next()?.parse::<Ipv4Addr>().ok()?.to_bits())
+                .filter(|address| self.range.contains(address))
+        };
         let (latest, address) = (address()?, address()?);
-        let tier = words.next()?.parse().ok().filter(|tier| *tier < CAPACITY.len())?;
+        let tier = words
+            .next()?
+            .parse()
+            .ok()
+            .filter(|tier| *tier < CAPACITY.len())?;
         self.place(Name::parse(words.next()?)?, address, tier);
         (self.latest, self.lines) = (latest, self.lines + 1);
         Some(())
     }
 
     fn line(&self, name: &Name, address: u32, tier: usize) -> String {
-        format!("{} {} {tier} {name}\n", Ipv4Addr::from(self.latest), Ipv4Addr::from(address))
+        format!(
+            "{} {} {tier} {name}\n",
+            Ipv4Addr::from(self.latest),
+            Ipv4Addr::from(address)
+        )
     }
 
     /// On a full disk a name still works; it is only forgotten if the proxy restarts.
@@ -147,7 +177,12 @@ impl Table {
     fn rewrite(&mut self) -> Result<()> {
         let mut text = format!("{HEADING}\n");
         for (tier, names) in self.tiers.iter().enumerate() {
-            text.extend(names.iter().rev().map(|(name, address)| self.line(name, *address, tier)));
+            text.extend(
+                names
+                    .iter()
+                    .rev()
+                    .map(|(name, address)| self.line(name, *address, tier)),
+            );
         }
         self.lines = self.by_address.len();
         files::write_private(&self.path, text.as_bytes())?;
@@ -169,14 +204,21 @@ mod tests {
         let names = open();
         let allowed = names.address_of(&name("allowed.test"), Standing::Allowed);
         let dialled = names.address_of(&name("dialled.test"), Standing::Blocked);
-        assert_eq!(names.address_of(&name("dialled.test"), Standing::Dialled), dialled);
-        let flood = (0..MOST_LINES + 10).map(|index| names.address_of(&name(&format!("n{index}.test")), Standing::Blocked));
+        assert_eq!(
+            names.address_of(&name("dialled.test"), Standing::Dialled),
+            dialled
+        );
+        let flood = (0..MOST_LINES + 10)
+            .map(|index| names.address_of(&name(&format!("n{index}.test")), Standing::Blocked));
         let last = flood.last().unwrap();
         assert_eq!(names.table().by_address.len(), CAPACITY[0] + 2);
 
         for names in [names, open()] {
             assert!(names.host_at(allowed.into()).is_named("allowed.test"));
-            assert_eq!(names.address_of(&name("dialled.test"), Standing::Blocked), dialled);
+            assert_eq!(
+                names.address_of(&name("dialled.test"), Standing::Blocked),
+                dialled
+            );
             assert_eq!(names.table().latest, last.to_bits());
         }
     }

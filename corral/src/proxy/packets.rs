@@ -33,8 +33,12 @@ pub fn protocol_name(number: u16) -> &'static str {
 pub fn refusal(protocol: &str, host: &Host, port: u16) -> Refusal {
     match (protocol, host) {
         ("udp", _) if port == DNS_PORT => Refusal::new("only corral's own resolver can be asked"),
-        ("tcp", Host::Address(_)) if port > 0 => Refusal::allowed_by("no rule allows this address", Traffic::to(host, port), ""),
-        ("tcp", _) => Refusal::new("the packet is part of no connection from the sandbox's address"),
+        ("tcp", Host::Address(_)) if port > 0 => {
+            Refusal::allowed_by("no rule allows this address", Traffic::to(host, port), "")
+        }
+        ("tcp", _) => {
+            Refusal::new("the packet is part of no connection from the sandbox's address")
+        }
         _ => Refusal::new("only TCP can be allowed"),
     }
 }
@@ -49,15 +53,31 @@ pub async fn log(recorder: Arc<Recorder>, names: Names, socket: AsyncFd<OwnedFd>
             let decision = match destination(&message[..length]) {
                 Some((protocol, address, port)) => {
                     let host = names.host_at(address);
-                    Decision::blocked(Layer::Nftables, protocol, host.to_string().into(), port, refusal(protocol, &host, port))
+                    Decision::blocked(
+                        Layer::Nftables,
+                        protocol,
+                        host.to_string().into(),
+                        port,
+                        refusal(protocol, &host, port),
+                    )
                 }
-                None => Decision::blocked(Layer::Nftables, "ip", "".into(), 0, Refusal::new("the packet is malformed")),
+                None => Decision::blocked(
+                    Layer::Nftables,
+                    "ip",
+                    "".into(),
+                    0,
+                    Refusal::new("the packet is malformed"),
+                ),
             };
             recorder.record(decision, &Process::default());
         }
         let total = socket::dropped_messages(&socket).unwrap_or(dropped);
         if total != dropped {
-            recorder.record_lost(Layer::Nftables, "packets came faster than they could be reported", total.wrapping_sub(dropped).into());
+            recorder.record_lost(
+                Layer::Nftables,
+                "packets came faster than they could be reported",
+                total.wrapping_sub(dropped).into(),
+            );
             dropped = total;
         }
         tokio::task::coop::consume_budget().await;
@@ -85,7 +105,9 @@ pub fn destination(message: &[u8]) -> Option<(&'static str, IpAddr, u16)> {
     let payload = network.ip_payload_ref()?;
     let protocol = protocol_name(payload.ip_number.0.into());
     let port = match payload.payload {
-        [_, _, high, low, ..] if matches!(protocol, "tcp" | "udp") && !payload.fragmented => u16::from_be_bytes([*high, *low]),
+        [_, _, high, low, ..] if matches!(protocol, "tcp" | "udp") && !payload.fragmented => {
+            u16::from_be_bytes([*high, *low])
+        }
         _ => 0,
     };
     Some((protocol, address, port))

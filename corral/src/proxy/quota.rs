@@ -26,7 +26,10 @@ impl Descriptors {
     pub fn new(open_files: u64) -> Arc<Self> {
         let all = usize::try_from(open_files).unwrap_or(usize::MAX);
         // The rest is for each sandbox's fixed dozen, the log and the CLI.
-        Arc::new(Self { limit: all - (all / 4).min(4096), used: AtomicUsize::new(0) })
+        Arc::new(Self {
+            limit: all - (all / 4).min(4096),
+            used: AtomicUsize::new(0),
+        })
     }
 }
 
@@ -51,11 +54,18 @@ pub struct Lease {
 
 impl Quota {
     pub fn new(proxy: Arc<Descriptors>) -> Arc<Self> {
-        Arc::new(Self { proxy, used: Default::default() })
+        Arc::new(Self {
+            proxy,
+            used: Default::default(),
+        })
     }
 
     pub fn take(self: &Arc<Self>, resource: Resource, amount: usize) -> io::Result<Lease> {
-        let mut lease = Lease { quota: self.clone(), resource, amount: 0 };
+        let mut lease = Lease {
+            quota: self.clone(),
+            resource,
+            amount: 0,
+        };
         lease.grow(amount)?;
         Ok(lease)
     }
@@ -69,13 +79,27 @@ impl Lease {
         let (within, what) = match self.resource {
             Resource::Descriptors => {
                 let all = proxy.used.fetch_add(amount, Relaxed) + amount;
-                let ceiling = if own <= MODEST_DESCRIPTORS { proxy.limit } else { proxy.limit / 4 * 3 };
-                (own <= DESCRIPTORS && all <= ceiling, "too many open connections")
+                let ceiling = if own <= MODEST_DESCRIPTORS {
+                    proxy.limit
+                } else {
+                    proxy.limit / 4 * 3
+                };
+                (
+                    own <= DESCRIPTORS && all <= ceiling,
+                    "too many open connections",
+                )
             }
             Resource::Requests => (own <= REQUESTS, "too many requests under way"),
             Resource::Bytes => (own <= BYTES, "too many large requests under way"),
         };
-        if within { Ok(()) } else { Err(io::Error::new(io::ErrorKind::QuotaExceeded, format!("the sandbox has {what}"))) }
+        if within {
+            Ok(())
+        } else {
+            Err(io::Error::new(
+                io::ErrorKind::QuotaExceeded,
+                format!("the sandbox has {what}"),
+            ))
+        }
     }
 }
 
@@ -96,9 +120,14 @@ mod tests {
     fn a_greedy_sandbox_leaves_room_for_a_modest_one() {
         let proxy = Descriptors::new(8192);
         let (greedy, modest) = (Quota::new(proxy.clone()), Quota::new(proxy.clone()));
-        let take_all = |quota: &Arc<Quota>| std::iter::from_fn(|| quota.take(Resource::Descriptors, 1).ok()).collect::<Vec<_>>();
+        let take_all = |quota: &Arc<Quota>| {
+            std::iter::from_fn(|| quota.take(Resource::Descriptors, 1).ok()).collect::<Vec<_>>()
+        };
         let held = take_all(&greedy);
-        assert_eq!((held.len(), take_all(&modest).len()), (4608, MODEST_DESCRIPTORS));
+        assert_eq!(
+            (held.len(), take_all(&modest).len()),
+            (4608, MODEST_DESCRIPTORS)
+        );
         drop(held);
         assert_eq!(proxy.used.load(Relaxed), 0);
     }

@@ -7,7 +7,7 @@ use std::{
     sync::{Arc, Mutex, MutexGuard},
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use futures_util::future::join_all;
 
 use super::{
@@ -31,14 +31,23 @@ pub struct Registry {
 impl Registry {
     /// Takes up again each sandbox that an earlier proxy served and that still runs.
     pub fn restore(shared: Arc<Shared>) -> Self {
-        let registry = Self { shared, served: Mutex::default() };
-        for entry in fs::read_dir(registry.shared.paths.proxy().join("sandboxes")).into_iter().flatten().flatten() {
+        let registry = Self {
+            shared,
+            served: Mutex::default(),
+        };
+        for entry in fs::read_dir(registry.shared.paths.proxy().join("sandboxes"))
+            .into_iter()
+            .flatten()
+            .flatten()
+        {
             let restore = || -> Result<()> {
                 let Some(text) = files::read_if_present(&entry.path().join(REGISTRATION))? else {
                     return Ok(());
                 };
                 let registration: Registration = serde_json::from_str(&text)?;
-                if registration.boot == process::boot_id()? && registration.container.open().is_some() {
+                if registration.boot == process::boot_id()?
+                    && registration.container.open().is_some()
+                {
                     registry.start(registration, true)?;
                 }
                 Ok(())
@@ -52,14 +61,35 @@ impl Registry {
 
     pub async fn answer(&self, request: Request) -> Result<Reply> {
         match request {
-            Request::Attach { registration, variables } => self.attach(*registration, variables).await.map(Reply::Attached),
-            Request::Detach { sandbox, forget } => self.detach(&Id::try_from(sandbox).map_err(anyhow::Error::msg)?, forget).await,
+            Request::Attach {
+                registration,
+                variables,
+            } => self
+                .attach(*registration, variables)
+                .await
+                .map(Reply::Attached),
+            Request::Detach { sandbox } => {
+                self.detach(&Id::try_from(sandbox).map_err(anyhow::Error::msg)?)
+                    .await
+            }
             Request::Reload => self.reload().await,
             Request::Credentials { sandbox } => {
-                let handle = Id::try_from(sandbox).ok().and_then(|id| self.served().get(&id).filter(|handle| handle.is_running()).cloned());
+                let handle = Id::try_from(sandbox).ok().and_then(|id| {
+                    self.served()
+                        .get(&id)
+                        .filter(|handle| handle.is_running())
+                        .cloned()
+                });
                 let view = handle.map(|handle| handle.sandbox.view());
-                let secrets = view.iter().flat_map(|view| &view.credentials).map(|credential| &credential.secret);
-                Ok(Reply::Credentials(secrets.map(|secret| (secret.name.clone(), secret.binding.hosts.clone())).collect()))
+                let secrets = view
+                    .iter()
+                    .flat_map(|view| &view.credentials)
+                    .map(|credential| &credential.secret);
+                Ok(Reply::Credentials(
+                    secrets
+                        .map(|secret| (secret.name.clone(), secret.binding.hosts.clone()))
+                        .collect(),
+                ))
             }
             Request::Flush => {
                 join_all(self.running().iter().map(Handle::settle)).await;
@@ -73,43 +103,68 @@ impl Registry {
         join_all(self.running().iter().map(Handle::stop)).await;
     }
 
-    async fn attach(&self, registration: Registration, variables: Vec<(String, String)>) -> Result<Attached> {
+    async fn attach(
+        &self,
+        registration: Registration,
+        variables: Vec<(String, String)>,
+    ) -> Result<Attached> {
         let id = Id::try_from(registration.sandbox.clone()).map_err(anyhow::Error::msg)?;
         let handle = loop {
-            let known = self.served().get(&id).filter(|handle| handle.is_running()).cloned();
+            let known = self
+                .served()
+                .get(&id)
+                .filter(|handle| handle.is_running())
+                .cloned();
             match known {
                 Some(handle) if handle.container == registration.container => break handle,
                 Some(earlier) => earlier.stop().await,
                 None => break self.start(registration.clone(), false)?,
             }
         };
-        let (path, text) = (self.folder(&id).join(REGISTRATION), serde_json::to_string(&registration)?);
-        let warnings = handle.refresh(Some(Update { registration, variables })).await?;
+        let (path, text) = (
+            self.folder(&id).join(REGISTRATION),
+            serde_json::to_string(&registration)?,
+        );
+        let warnings = handle
+            .refresh(Some(Update {
+                registration,
+                variables,
+            }))
+            .await?;
         if files::read_if_present(&path)?.as_ref() != Some(&text) {
             files::write_private(&path, text.as_bytes())?;
         }
         let view = handle.sandbox.view();
-        let placeholders = view.credentials.iter().map(|credential| (credential.secret.name.clone(), credential.placeholder.clone()));
-        Ok(Attached { authority: self.shared.authority.certificate().into(), placeholders: placeholders.collect(), warnings })
+        let placeholders = view.credentials.iter().map(|credential| {
+            (
+                credential.secret.name.clone(),
+                credential.placeholder.clone(),
+            )
+        });
+        Ok(Attached {
+            authority: self.shared.authority.certificate().into(),
+            placeholders: placeholders.collect(),
+            warnings,
+        })
     }
 
-    async fn detach(&self, id: &Id, forget: bool) -> Result<Reply> {
+    async fn detach(&self, id: &Id) -> Result<Reply> {
         let handle = self.served().remove(id);
         if let Some(handle) = handle {
             handle.stop().await;
         }
-        let folder = self.folder(id);
-        files::remove_if_present(&folder.join(REGISTRATION))?;
-        if forget && folder.exists() {
-            fs::remove_dir_all(&folder).with_context(|| format!("cannot remove {}", folder.display()))?;
-        }
+        files::remove_if_present(&self.folder(id).join(REGISTRATION))?;
         Ok(Reply::Done)
     }
 
     async fn reload(&self) -> Result<Reply> {
         let handles = self.running();
         let mut faults = Vec::new();
-        for (outcome, handle) in join_all(handles.iter().map(|handle| handle.refresh(None))).await.into_iter().zip(&handles) {
+        for (outcome, handle) in join_all(handles.iter().map(|handle| handle.refresh(None)))
+            .await
+            .into_iter()
+            .zip(&handles)
+        {
             match outcome {
                 Ok(warnings) => faults.extend(warnings),
                 // Without a link, it has no old rule in force.
@@ -130,7 +185,13 @@ impl Registry {
 
     fn start(&self, registration: Registration, resumed: bool) -> Result<Handle> {
         let id = Id::try_from(registration.sandbox.clone()).map_err(anyhow::Error::msg)?;
-        let handle = wiring::spawn(self.shared.clone(), &id, &self.folder(&id), registration, resumed)?;
+        let handle = wiring::spawn(
+            self.shared.clone(),
+            &id,
+            &self.folder(&id),
+            registration,
+            resumed,
+        )?;
         self.served().insert(id, handle.clone());
         Ok(handle)
     }

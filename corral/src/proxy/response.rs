@@ -39,34 +39,68 @@ impl From<Refusal> for Stop {
 pub fn plain(status: StatusCode, text: String) -> Response<Reply> {
     let mut response = Response::new(Body::from(text).into());
     *response.status_mut() = status;
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
-    response.headers_mut().insert("x-content-type-options", HeaderValue::from_static("nosniff"));
+    response.headers_mut().insert(
+        CONTENT_TYPE,
+        HeaderValue::from_static("text/plain; charset=utf-8"),
+    );
+    response.headers_mut().insert(
+        "x-content-type-options",
+        HeaderValue::from_static("nosniff"),
+    );
     response
 }
 
 pub fn refusal(host: &Host, request: &Decision, refusal: &Refusal) -> Response<Reply> {
-    let (method, path) = (request.method.as_deref().unwrap_or_default(), request.path.as_deref().unwrap_or_default());
-    let mut text = format!("corral blocked {method} {}://{}{path}: {}.\n", request.protocol, host.bracketed(), refusal.reason);
+    let (method, path) = (
+        request.method.as_deref().unwrap_or_default(),
+        request.path.as_deref().unwrap_or_default(),
+    );
+    let mut text = format!(
+        "corral blocked {method} {}://{}{path}: {}.\n",
+        request.protocol,
+        host.bracketed(),
+        refusal.reason
+    );
     if let Some(remedy) = &refusal.remedy {
-        text += &format!("Only the user can allow it, by running this outside the sandbox, in the project's folder:\n  {remedy}\n");
+        text += &format!(
+            "Only the user can allow it, by running this outside the sandbox, in the project's folder:\n  {remedy}\n"
+        );
     }
     let mut response = plain(StatusCode::FORBIDDEN, text);
     // Many tools show the status line and no more.
-    response.extensions_mut().insert(ReasonPhrase::from_static(b"Blocked by corral"));
+    response
+        .extensions_mut()
+        .insert(ReasonPhrase::from_static(b"Blocked by corral"));
     response
 }
 
 /// Readies a server's response. `bodiless` says that its length is about another response.
-pub fn pass(response: Response<Incoming>, scrubber: Option<Arc<Scrubber>>, bodiless: bool, open: Option<Open>) -> Result<Response<Reply>, Stop> {
-    let unreadable = || Stop::Failed("its response has an encoding in which a credential could hide".into());
+pub fn pass(
+    response: Response<Incoming>,
+    scrubber: Option<Arc<Scrubber>>,
+    bodiless: bool,
+    open: Option<Open>,
+) -> Result<Response<Reply>, Stop> {
+    let unreadable =
+        || Stop::Failed("its response has an encoding in which a credential could hide".into());
     let mut response = response.map(Body::from);
     *response.version_mut() = Version::HTTP_11;
-    if response.headers().get_all(TRANSFER_ENCODING).iter().any(|value| !value.as_bytes().eq_ignore_ascii_case(b"chunked")) {
-        return Err(Stop::Failed("its response has a transfer encoding other than chunked".into()));
+    if response
+        .headers()
+        .get_all(TRANSFER_ENCODING)
+        .iter()
+        .any(|value| !value.as_bytes().eq_ignore_ascii_case(b"chunked"))
+    {
+        return Err(Stop::Failed(
+            "its response has a transfer encoding other than chunked".into(),
+        ));
     }
     headers::remove_one_hop(response.headers_mut());
     let Some(scrubber) = scrubber else {
-        return Ok(response.map(|body| Reply { _open: open, ..body.into() }));
+        return Ok(response.map(|body| Reply {
+            _open: open,
+            ..body.into()
+        }));
     };
     response.extensions_mut().remove::<ReasonPhrase>();
     // A session would be a second credential, and one that the sandbox holds.
@@ -77,7 +111,11 @@ pub fn pass(response: Response<Incoming>, scrubber: Option<Arc<Scrubber>>, bodil
     }
     let mut response = hudsucker::decode_response(response).map_err(|_| unreadable())?;
     response.headers_mut().remove(CONTENT_LENGTH);
-    Ok(response.map(|body| Reply { scrub: Some(Stream::new(scrubber)), _open: open, ..body.into() }))
+    Ok(response.map(|body| Reply {
+        scrub: Some(Stream::new(scrubber)),
+        _open: open,
+        ..body.into()
+    }))
 }
 
 fn scrub_headers(scrubber: &Scrubber, headers: &mut HeaderMap) {
@@ -107,7 +145,13 @@ pub struct Reply {
 
 impl From<Body> for Reply {
     fn from(body: Body) -> Self {
-        Self { body, scrub: None, trailers: None, ended: false, _open: None }
+        Self {
+            body,
+            scrub: None,
+            trailers: None,
+            ended: false,
+            _open: None,
+        }
     }
 }
 
@@ -115,17 +159,31 @@ impl hyper::body::Body for Reply {
     type Data = Bytes;
     type Error = hudsucker::Error;
 
-    fn poll_frame(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Self::Error>>> {
-        let Self { body, scrub, trailers, ended, .. } = self.get_mut();
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Self::Error>>> {
+        let Self {
+            body,
+            scrub,
+            trailers,
+            ended,
+            ..
+        } = self.get_mut();
         let Some(scrub) = scrub else {
             return Pin::new(body).poll_frame(context);
         };
         while !*ended {
-            let clean = match ready!(Pin::new(&mut *body).poll_frame(context)).transpose()?.map(Frame::into_data) {
+            let clean = match ready!(Pin::new(&mut *body).poll_frame(context))
+                .transpose()?
+                .map(Frame::into_data)
+            {
                 Some(Ok(data)) => scrub.push(data),
                 last => {
                     *trailers = last.and_then(|frame| frame.err()?.into_trailers().ok());
-                    trailers.iter_mut().for_each(|trailers| scrub_headers(scrub.scrubber(), trailers));
+                    trailers
+                        .iter_mut()
+                        .for_each(|trailers| scrub_headers(scrub.scrubber(), trailers));
                     *ended = true;
                     scrub.finish()
                 }
@@ -134,14 +192,24 @@ impl hyper::body::Body for Reply {
                 return Poll::Ready(Some(Ok(Frame::data(clean))));
             }
         }
-        Poll::Ready(trailers.take().map(|trailers| Ok(Frame::trailers(trailers))))
+        Poll::Ready(
+            trailers
+                .take()
+                .map(|trailers| Ok(Frame::trailers(trailers))),
+        )
     }
 
     fn is_end_stream(&self) -> bool {
-        (self.ended || self.body.is_end_stream()) && self.trailers.is_none() && self.scrub.as_ref().is_none_or(Stream::is_empty)
+        (self.ended || self.body.is_end_stream())
+            && self.trailers.is_none()
+            && self.scrub.as_ref().is_none_or(Stream::is_empty)
     }
 
     fn size_hint(&self) -> SizeHint {
-        if self.scrub.is_some() { SizeHint::default() } else { self.body.size_hint() }
+        if self.scrub.is_some() {
+            SizeHint::default()
+        } else {
+            self.body.size_hint()
+        }
     }
 }

@@ -62,8 +62,19 @@ pub struct View {
 }
 
 impl View {
-    pub fn new(policy: Arc<Policy>, credentials: Vec<Credential>, remotes: Vec<Repository>, upstream: Upstream) -> Self {
-        Self { policy, credentials, remotes, upstream, by_host: Mutex::default() }
+    pub fn new(
+        policy: Arc<Policy>,
+        credentials: Vec<Credential>,
+        remotes: Vec<Repository>,
+        upstream: Upstream,
+    ) -> Self {
+        Self {
+            policy,
+            credentials,
+            remotes,
+            upstream,
+            by_host: Mutex::default(),
+        }
     }
 
     pub fn credentials_for(&self, host: &Host) -> Option<Arc<Credentials>> {

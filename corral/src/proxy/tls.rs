@@ -19,38 +19,69 @@ use crate::policy::{HTTPS, Host, Refusal, Traffic};
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 const MAX_HELLO: usize = 128 * 1024;
 /// One of these changes whenever a distribution's trust store does.
-const STORES: [&str; 4] = ["/etc/ssl/certs", "/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/cert.pem"];
+const STORES: [&str; 4] = [
+    "/etc/ssl/certs",
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/cert.pem",
+];
 
 fn check_name(hello: &ClientHello<'_>, host: &Host) -> Result<(), Refusal> {
     match hello.server_name() {
-        Some(name) if Host::parse(name).as_ref() != Some(host) => Err(Refusal::new(format!("the connection is to {host}, but its TLS is for {name}"))),
+        Some(name) if Host::parse(name).as_ref() != Some(host) => Err(Refusal::new(format!(
+            "the connection is to {host}, but its TLS is for {name}"
+        ))),
         _ => Ok(()),
     }
 }
 
 fn too_slow() -> Refusal {
-    Refusal::new(format!("the TLS handshake took over {} s", HANDSHAKE_TIME.as_secs()))
+    Refusal::new(format!(
+        "the TLS handshake took over {} s",
+        HANDSHAKE_TIME.as_secs()
+    ))
 }
 
 /// Ends the sandbox's TLS. The error is `None` if the client left before it said anything.
-pub async fn accept(stream: TcpStream, host: &Host, config: Arc<ServerConfig>) -> Result<TlsStream<TcpStream>, Option<Refusal>> {
-    let tunnel = |reason: &str| Some(Refusal::allowed_by(reason, Traffic::to(host, HTTPS), " --tunnel"));
+pub async fn accept(
+    stream: TcpStream,
+    host: &Host,
+    config: Arc<ServerConfig>,
+) -> Result<TlsStream<TcpStream>, Option<Refusal>> {
+    let tunnel = |reason: &str| {
+        Some(Refusal::allowed_by(
+            reason,
+            Traffic::to(host, HTTPS),
+            " --tunnel",
+        ))
+    };
     let handshake = async {
-        let start = LazyConfigAcceptor::new(Acceptor::default(), stream).await.map_err(|error| match error.kind() {
-            io::ErrorKind::InvalidData | io::ErrorKind::InvalidInput => tunnel("port 443 is inspected, and this is not TLS"),
-            _ => None,
-        })?;
+        let start = LazyConfigAcceptor::new(Acceptor::default(), stream)
+            .await
+            .map_err(|error| match error.kind() {
+                io::ErrorKind::InvalidData | io::ErrorKind::InvalidInput => {
+                    tunnel("port 443 is inspected, and this is not TLS")
+                }
+                _ => None,
+            })?;
         check_name(&start.client_hello(), host)?;
-        start.into_stream(config).await.map_err(|error| match error.get_ref().and_then(|inner| inner.downcast_ref()) {
-            Some(rustls::Error::NoApplicationProtocol) => tunnel("port 443 is inspected, and this is not HTTP"),
-            Some(rustls::Error::PeerIncompatible(_) | rustls::Error::AlertReceived(AlertDescription::ProtocolVersion)) => {
-                tunnel("the client shares no TLS version or cipher with corral")
+        start.into_stream(config).await.map_err(|error| {
+            match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+                Some(rustls::Error::NoApplicationProtocol) => {
+                    tunnel("port 443 is inspected, and this is not HTTP")
+                }
+                Some(
+                    rustls::Error::PeerIncompatible(_)
+                    | rustls::Error::AlertReceived(AlertDescription::ProtocolVersion),
+                ) => tunnel("the client shares no TLS version or cipher with corral"),
+                // Many clients say no by hanging up, or with an alert that is not encrypted.
+                _ => tunnel("the client rejected corral's certificate; it may pin its own"),
             }
-            // Many clients say no by hanging up, or with an alert that is not encrypted.
-            _ => tunnel("the client rejected corral's certificate; it may pin its own"),
         })
     };
-    timeout(HANDSHAKE_TIME, handshake).await.map_err(|_| too_slow())?
+    timeout(HANDSHAKE_TIME, handshake)
+        .await
+        .map_err(|_| too_slow())?
 }
 
 /// Reads and checks a ClientHello that is to be passed on, and returns all that was read.
@@ -67,14 +98,18 @@ pub async fn read_hello(stream: &TcpStream, host: &Host) -> Result<Vec<u8>, Refu
                     _ => break,
                 }
             }
-            fed += acceptor.read_tls(&mut &bytes[fed..]).map_err(|_| malformed())?;
+            fed += acceptor
+                .read_tls(&mut &bytes[fed..])
+                .map_err(|_| malformed())?;
             if let Some(accepted) = acceptor.accept().map_err(|_| malformed())? {
                 return check_name(&accepted.client_hello(), host).map(|()| bytes);
             }
         }
         Err(malformed())
     };
-    timeout(HANDSHAKE_TIME, read).await.map_err(|_| too_slow())?
+    timeout(HANDSHAKE_TIME, read)
+        .await
+        .map_err(|_| too_slow())?
 }
 
 /// The host's trust store, read again whenever it has changed.
@@ -89,26 +124,40 @@ struct Loaded {
 
 impl Trust {
     pub fn config(&self, only_http1: bool) -> Result<Arc<ClientConfig>, rustls::Error> {
-        let own = ["SSL_CERT_FILE", "SSL_CERT_DIR"].into_iter().filter_map(env::var_os);
+        let own = ["SSL_CERT_FILE", "SSL_CERT_DIR"]
+            .into_iter()
+            .filter_map(env::var_os);
         let stores = STORES.into_iter().map(Into::into).chain(own);
-        let changed: Vec<_> = stores.map(|path| fs::metadata(path).and_then(|file| file.modified()).ok()).collect();
+        let changed: Vec<_> = stores
+            .map(|path| fs::metadata(path).and_then(|file| file.modified()).ok())
+            .collect();
         let mut cached = self.0.lock().expect("no holder panics");
         let loaded = match cached.take().filter(|loaded| loaded.changed == changed) {
             Some(loaded) => loaded,
             None => load(changed)?,
         };
         let loaded = cached.insert(loaded);
-        Ok(if only_http1 { &loaded.http1 } else { &loaded.any_version }.clone())
+        Ok(if only_http1 {
+            &loaded.http1
+        } else {
+            &loaded.any_version
+        }
+        .clone())
     }
 }
 
 fn load(changed: Vec<Option<SystemTime>>) -> Result<Loaded, rustls::Error> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    let builder = ClientConfig::builder_with_provider(aws_lc_rs::default_provider().into()).with_safe_default_protocol_versions()?;
+    let builder = ClientConfig::builder_with_provider(aws_lc_rs::default_provider().into())
+        .with_safe_default_protocol_versions()?;
     let mut http1 = builder.with_root_certificates(roots).with_no_client_auth();
     let mut any_version = http1.clone();
     http1.alpn_protocols = vec![b"http/1.1".into()];
     any_version.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
-    Ok(Loaded { changed, any_version: any_version.into(), http1: http1.into() })
+    Ok(Loaded {
+        changed,
+        any_version: any_version.into(),
+        http1: http1.into(),
+    })
 }

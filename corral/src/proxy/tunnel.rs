@@ -4,14 +4,29 @@ use std::{io, sync::Arc};
 
 use tokio::{net::TcpStream, sync::watch};
 
-use super::{connection::{Connection, REVOKED}, dial::Dialled, quota::Resource, sandbox::View, tls};
+use super::{
+    connection::{Connection, REVOKED},
+    dial::Dialled,
+    quota::Resource,
+    sandbox::View,
+    tls,
+};
 use crate::{
     policy::{HTTPS, Host, Refusal},
     sys::{socket::reset_on_close, splice},
 };
 
-pub async fn relay(connection: &Connection, client: TcpStream, mut views: watch::Receiver<Arc<View>>) {
-    let Connection { sandbox, host, port, .. } = connection;
+pub async fn relay(
+    connection: &Connection,
+    client: TcpStream,
+    mut views: watch::Receiver<Arc<View>>,
+) {
+    let Connection {
+        sandbox,
+        host,
+        port,
+        ..
+    } = connection;
     // Until both sides have ended well, any end is a reset, even the proxy's own.
     reset_on_close(&client, true);
     let view = views.borrow_and_update().clone();
@@ -21,7 +36,17 @@ pub async fn relay(connection: &Connection, client: TcpStream, mut views: watch:
     };
     let mut entry = connection.begin("tcp", grant.rule.label.clone()).await;
     let private = grant.private;
-    let Dialled { stream: server, address, lease: _lease, .. } = match view.upstream.dialler(private).connect(host, *port, false).await {
+    let Dialled {
+        stream: server,
+        address,
+        lease: _lease,
+        ..
+    } = match view
+        .upstream
+        .dialler(private)
+        .connect(host, *port, false)
+        .await
+    {
         Ok(dialled) => dialled,
         Err(failure) => return failure.explain(grant.rule, &mut entry),
     };
@@ -38,8 +63,13 @@ pub async fn relay(connection: &Connection, client: TcpStream, mut views: watch:
     let revoked = async {
         while views.changed().await.is_ok() {
             let policy = views.borrow_and_update().policy.clone();
-            let holds = policy.decide(host, *port, None).is_ok_and(|grant| grant.tunnel && (grant.private || !private));
-            if !holds || address.is_some_and(|address| policy.denial(&Host::Address(address), *port).is_some()) {
+            let holds = policy
+                .decide(host, *port, None)
+                .is_ok_and(|grant| grant.tunnel && (grant.private || !private));
+            if !holds
+                || address
+                    .is_some_and(|address| policy.denial(&Host::Address(address), *port).is_some())
+            {
                 break;
             }
         }
@@ -55,7 +85,11 @@ pub async fn relay(connection: &Connection, client: TcpStream, mut views: watch:
 }
 
 /// If the client speaks TLS, its first message must be for the host that it dialled.
-async fn pass_hello(connection: &Connection, client: &TcpStream, server: &TcpStream) -> io::Result<()> {
+async fn pass_hello(
+    connection: &Connection,
+    client: &TcpStream,
+    server: &TcpStream,
+) -> io::Result<()> {
     const HANDSHAKE_RECORD: u8 = 22;
     let mut first = [0];
     if client.peek(&mut first).await? == 0 || first != [HANDSHAKE_RECORD] {

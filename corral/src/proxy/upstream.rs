@@ -62,37 +62,82 @@ pub struct Upstream {
 }
 
 impl Upstream {
-    pub fn new(trust: Trust, quota: Arc<Quota>, policy: Arc<Policy>, proxy: &UpstreamProxy) -> Self {
-        let proxies = Arc::new(Matcher::builder().https(&proxy.https).http(&proxy.http).no(&proxy.except).build());
-        let dialler = Dialler { quota, policy, proxies, private: false };
-        Self { dialler, trust, has_proxy: !proxy.http.is_empty(), clients: Default::default() }
+    pub fn new(
+        trust: Trust,
+        quota: Arc<Quota>,
+        policy: Arc<Policy>,
+        proxy: &UpstreamProxy,
+    ) -> Self {
+        let proxies = Arc::new(
+            Matcher::builder()
+                .https(&proxy.https)
+                .http(&proxy.http)
+                .no(&proxy.except)
+                .build_lossy(),
+        );
+        let dialler = Dialler {
+            quota,
+            policy,
+            proxies,
+            private: false,
+        };
+        Self {
+            dialler,
+            trust,
+            has_proxy: !proxy.http.is_empty(),
+            clients: Default::default(),
+        }
     }
 
     pub fn dialler(&self, private: bool) -> Dialler {
-        Dialler { private, ..self.dialler.clone() }
+        Dialler {
+            private,
+            ..self.dialler.clone()
+        }
     }
 
     /// The request's URI names `host`, which is all that is ever dialled for it.
-    pub async fn send(&self, host: &Host, private: bool, mut request: Request<Body>) -> Result<Response<Incoming>, Failure> {
+    pub async fn send(
+        &self,
+        host: &Host,
+        private: bool,
+        mut request: Request<Body>,
+    ) -> Result<Response<Incoming>, Failure> {
         let only_http1 = request.headers().contains_key(hyper::header::UPGRADE);
         if self.has_proxy && request.uri().scheme() == Some(&Scheme::HTTP) {
-            request.headers_mut().extend(self.dialler.proxy_authorization(host).map(|value| (hyper::header::PROXY_AUTHORIZATION, value)));
+            request.headers_mut().extend(
+                self.dialler
+                    .proxy_authorization(host)
+                    .map(|value| (hyper::header::PROXY_AUTHORIZATION, value)),
+            );
         }
-        let client = self.clients[usize::from(private)][usize::from(only_http1)].get_or_init(|| {
-            Client::builder(TokioExecutor::new())
-                .pool_timer(TokioTimer::new())
-                .pool_idle_timeout(IDLE_TIME)
-                .pool_max_idle_per_host(IDLE_PER_HOST)
-                .http1_max_headers(super::headers::MOST)
-                .http2_initial_stream_window_size(STREAM_WINDOW)
-                .http2_initial_connection_window_size(CONNECTION_WINDOW)
-                .http2_max_header_list_size(super::headers::MAX_BYTES as u32)
-                .build(Connector { dialler: self.dialler(private), trust: self.trust.clone(), only_http1 })
-        });
+        let client =
+            self.clients[usize::from(private)][usize::from(only_http1)].get_or_init(|| {
+                Client::builder(TokioExecutor::new())
+                    .pool_timer(TokioTimer::new())
+                    .pool_idle_timeout(IDLE_TIME)
+                    .pool_max_idle_per_host(IDLE_PER_HOST)
+                    .http1_max_headers(super::headers::MOST)
+                    .http2_initial_stream_window_size(STREAM_WINDOW)
+                    .http2_initial_connection_window_size(CONNECTION_WINDOW)
+                    .http2_max_header_list_size(super::headers::MAX_BYTES as u32)
+                    .build(Connector {
+                        dialler: self.dialler(private),
+                        trust: self.trust.clone(),
+                        only_http1,
+                    })
+            });
         client.request(request).await.map_err(|error| {
             let causes = || std::iter::successors(error.source(), |cause| (*cause).source());
-            let failure = causes().find_map(|cause| cause.downcast_ref::<Failure>()).cloned();
-            failure.unwrap_or_else(|| Failure::Unreachable(format!("the exchange failed: {}", causes().last().unwrap_or(&error))))
+            let failure = causes()
+                .find_map(|cause| cause.downcast_ref::<Failure>())
+                .cloned();
+            failure.unwrap_or_else(|| {
+                Failure::Unreachable(format!(
+                    "the exchange failed: {}",
+                    causes().last().unwrap_or(&error)
+                ))
+            })
         })
     }
 }
@@ -108,17 +153,47 @@ impl Connector {
     async fn connect(self, uri: Uri) -> Result<TokioIo<Link>, Failure> {
         let unusable = || Failure::Unreachable("the name cannot be used in TLS".into());
         let host = uri.host().and_then(Host::parse).ok_or_else(unusable)?;
-        let port = if uri.scheme() == Some(&Scheme::HTTP) { HTTP } else { HTTPS };
-        let Dialled { stream, address, takes_urls, lease } = self.dialler.connect(&host, port, true).await?;
+        let port = if uri.scheme() == Some(&Scheme::HTTP) {
+            HTTP
+        } else {
+            HTTPS
+        };
+        let Dialled {
+            stream,
+            address,
+            takes_urls,
+            lease,
+        } = self.dialler.connect(&host, port, true).await?;
         if port == HTTP {
-            return Ok(TokioIo::new(Link { stream: Either::Left(stream), address, takes_urls, _lease: lease }));
+            return Ok(TokioIo::new(Link {
+                stream: Either::Left(stream),
+                address,
+                takes_urls,
+                _lease: lease,
+            }));
         }
         let name = ServerName::try_from(host.to_string()).map_err(|_| unusable())?;
-        let failed = |error: &dyn Error| Failure::Unreachable(format!("its TLS failed, so nothing was sent: {error}"));
-        let config = self.trust.config(self.only_http1).map_err(|error| failed(&error))?;
-        let handshake = timeout(HANDSHAKE_TIME, TlsConnector::from(config).connect(name, stream)).await;
-        let stream = handshake.map_err(|error| failed(&error))?.map_err(|error| failed(&error))?;
-        Ok(TokioIo::new(Link { stream: Either::Right(Box::new(stream)), address, takes_urls, _lease: lease }))
+        let failed = |error: &dyn Error| {
+            Failure::Unreachable(format!("its TLS failed, so nothing was sent: {error}"))
+        };
+        let config = self
+            .trust
+            .config(self.only_http1)
+            .map_err(|error| failed(&error))?;
+        let handshake = timeout(
+            HANDSHAKE_TIME,
+            TlsConnector::from(config).connect(name, stream),
+        )
+        .await;
+        let stream = handshake
+            .map_err(|error| failed(&error))?
+            .map_err(|error| failed(&error))?;
+        Ok(TokioIo::new(Link {
+            stream: Either::Right(Box::new(stream)),
+            address,
+            takes_urls,
+            _lease: lease,
+        }))
     }
 }
 
@@ -150,24 +225,38 @@ impl Connection for Link {
             connected = connected.extra(Peer(address));
         }
         match &self.stream {
-            Either::Right(stream) if stream.get_ref().1.alpn_protocol() == Some(b"h2") => connected.negotiated_h2(),
+            Either::Right(stream) if stream.get_ref().1.alpn_protocol() == Some(b"h2") => {
+                connected.negotiated_h2()
+            }
             _ => connected,
         }
     }
 }
 
 impl AsyncRead for Link {
-    fn poll_read(mut self: Pin<&mut Self>, context: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
         Pin::new(&mut self.stream).poll_read(context, buffer)
     }
 }
 
 impl AsyncWrite for Link {
-    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
         Pin::new(&mut self.stream).poll_write(context, bytes)
     }
 
-    fn poll_write_vectored(mut self: Pin<&mut Self>, context: &mut Context<'_>, parts: &[io::IoSlice<'_>]) -> Poll<io::Result<usize>> {
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        parts: &[io::IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
         Pin::new(&mut self.stream).poll_write_vectored(context, parts)
     }
 

@@ -19,7 +19,12 @@ use crate::{policy::Refusal, secrets::Scrubber};
 /// A close frame's reason can be no longer.
 const REASON_BYTES: usize = 123;
 
-pub async fn relay(client: OnUpgrade, server: OnUpgrade, scrubber: Option<Arc<Scrubber>>, checked: bool) -> Result<(), Refusal> {
+pub async fn relay(
+    client: OnUpgrade,
+    server: OnUpgrade,
+    scrubber: Option<Arc<Scrubber>>,
+    checked: bool,
+) -> Result<(), Refusal> {
     let Ok((client, server)) = tokio::try_join!(client, server) else {
         return Ok(());
     };
@@ -30,9 +35,20 @@ pub async fn relay(client: OnUpgrade, server: OnUpgrade, scrubber: Option<Arc<Sc
         return Ok(());
     }
     let limit = Some(check::MAX_BODY);
-    let config = Some(WebSocketConfig::default().read_buffer_size(16 * 1024).max_message_size(limit).max_frame_size(limit));
-    let (mut to_client, mut from_client) = WebSocketStream::from_raw_socket(client, Role::Server, config).await.split();
-    let (mut to_server, mut from_server) = WebSocketStream::from_raw_socket(server, Role::Client, config).await.split();
+    let config = Some(
+        WebSocketConfig::default()
+            .read_buffer_size(16 * 1024)
+            .max_message_size(limit)
+            .max_frame_size(limit),
+    );
+    let (mut to_client, mut from_client) =
+        WebSocketStream::from_raw_socket(client, Role::Server, config)
+            .await
+            .split();
+    let (mut to_server, mut from_server) =
+        WebSocketStream::from_raw_socket(server, Role::Client, config)
+            .await
+            .split();
 
     let outward = async {
         while let Some(Ok(message)) = from_client.next().await {
@@ -51,7 +67,12 @@ pub async fn relay(client: OnUpgrade, server: OnUpgrade, scrubber: Option<Arc<Sc
     };
     let inward = async {
         while let Some(Ok(message)) = from_server.next().await {
-            if !message.is_pong() && to_client.send(scrubbed(message, scrubber.as_deref())).await.is_err() {
+            if !message.is_pong()
+                && to_client
+                    .send(scrubbed(message, scrubber.as_deref()))
+                    .await
+                    .is_err()
+            {
                 break;
             }
         }
@@ -61,22 +82,37 @@ pub async fn relay(client: OnUpgrade, server: OnUpgrade, scrubber: Option<Arc<Sc
         () = inward => Ok(()),
     };
     if let Err(Refusal { reason, remedy }) = &ended {
-        let text = format!("corral blocked this ({}): {reason}", remedy.as_deref().unwrap_or_default());
+        let text = format!(
+            "corral blocked this ({}): {reason}",
+            remedy.as_deref().unwrap_or_default()
+        );
         let reason = text[..text.floor_char_boundary(REASON_BYTES)].into();
-        let _ = to_client.send(Message::Close(Some(CloseFrame { code: CloseCode::Policy, reason }))).await;
+        let _ = to_client
+            .send(Message::Close(Some(CloseFrame {
+                code: CloseCode::Policy,
+                reason,
+            })))
+            .await;
     }
     ended
 }
 
 fn scrubbed(message: Message, scrubber: Option<&Scrubber>) -> Message {
     let clean = |bytes: &[u8]| scrubber?.scrub(bytes);
-    let clean_text = |text: Utf8Bytes| clean(text.as_bytes()).map_or(text, |clean| String::from_utf8_lossy(&clean).into_owned().into());
+    let clean_text = |text: Utf8Bytes| {
+        clean(text.as_bytes()).map_or(text, |clean| {
+            String::from_utf8_lossy(&clean).into_owned().into()
+        })
+    };
     match message {
         Message::Text(text) => Message::Text(clean_text(text)),
         Message::Binary(bytes) => Message::Binary(clean(&bytes).map_or(bytes, Into::into)),
         Message::Close(Some(CloseFrame { code, reason })) => {
             let reason = clean_text(reason);
-            Message::Close(Some(CloseFrame { code, reason: reason[..reason.floor_char_boundary(REASON_BYTES)].into() }))
+            Message::Close(Some(CloseFrame {
+                code,
+                reason: reason[..reason.floor_char_boundary(REASON_BYTES)].into(),
+            }))
         }
         Message::Ping(_) => Message::Ping(bytes::Bytes::new()),
         other => other,

@@ -15,7 +15,6 @@ use anyhow::{Context, Result, anyhow};
 use ipnet::IpNet;
 use jiff::Timestamp;
 use tokio::{
-    io::unix::AsyncFd,
     sync::{mpsc, oneshot, watch},
     task::JoinSet,
     time::sleep,
@@ -38,7 +37,7 @@ use crate::{
     control::{netd, proxy::Registration},
     policy::{Policy, Refusal},
     settings::paths::Id,
-    sys::{files, process::ProcessId},
+    sys::{files, poll, process::ProcessId},
 };
 
 const RETRY_TIME: Duration = Duration::from_millis(200);
@@ -70,8 +69,12 @@ impl Handle {
     pub async fn refresh(&self, update: Option<Update>) -> Result<Vec<String>> {
         let (reply, outcome) = oneshot::channel();
         // If the thread has ended, `outcome` says so.
-        let _ = self.commands.send(Command::Refresh(update.map(Box::new), reply));
-        outcome.await.context("the sandbox's container has stopped; try again")?
+        let _ = self
+            .commands
+            .send(Command::Refresh(update.map(Box::new), reply));
+        outcome
+            .await
+            .context("the sandbox's container has stopped; try again")?
     }
 
     /// Returns once what has happened so far is with the audit log.
@@ -88,17 +91,35 @@ impl Handle {
 }
 
 /// With `resumed`, the container may be at work, so it is wired unasked.
-pub fn spawn(shared: Arc<Shared>, id: &Id, folder: &Path, registration: Registration, resumed: bool) -> Result<Handle> {
+pub fn spawn(
+    shared: Arc<Shared>,
+    id: &Id,
+    folder: &Path,
+    registration: Registration,
+    resumed: bool,
+) -> Result<Handle> {
     let container = registration.container;
-    let pidfd = container.open().context("the sandbox's container has stopped; try again")?;
+    let pidfd = container
+        .open()
+        .context("the sandbox's container has stopped; try again")?;
     files::create_private_folder(folder)?;
     let quota = Quota::new(shared.descriptors.clone());
     let nothing = Arc::new(Policy::default());
-    let upstream = Upstream::new(shared.trust.clone(), quota.clone(), nothing.clone(), &registration.upstream);
+    let upstream = Upstream::new(
+        shared.trust.clone(),
+        quota.clone(),
+        nothing.clone(),
+        &registration.upstream,
+    );
     let sandbox = Arc::new(Sandbox {
         id: id.clone(),
         pool: registration.pool,
-        views: watch::Sender::new(Arc::new(View::new(nothing, Vec::new(), Vec::new(), upstream))),
+        views: watch::Sender::new(Arc::new(View::new(
+            nothing,
+            Vec::new(),
+            Vec::new(),
+            upstream,
+        ))),
         recorder: shared.audit.recorder(id.as_str())?,
         names: Names::open(&folder.join("names"), registration.pool)?,
         leaves: Leaves::default(),
@@ -106,20 +127,41 @@ pub fn spawn(shared: Arc<Shared>, id: &Id, folder: &Path, registration: Registra
         quota: quota.clone(),
         shared: shared.clone(),
     });
-    let loader = Arc::new(Mutex::new(Loader::new(shared, quota, folder, registration.clone())?));
-    let mut wiring = Wiring { sandbox: sandbox.clone(), registration, loader, loaded: false, link: None, keep_wired: resumed };
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(RESOLVER_THREADS).build()?;
+    let loader = Arc::new(Mutex::new(Loader::new(
+        shared,
+        quota,
+        folder,
+        registration.clone(),
+    )?));
+    let mut wiring = Wiring {
+        sandbox: sandbox.clone(),
+        registration,
+        loader,
+        loaded: false,
+        link: None,
+        keep_wired: resumed,
+    };
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .max_blocking_threads(RESOLVER_THREADS)
+        .build()?;
     let (commands, mut inbox) = mpsc::unbounded_channel();
-    std::thread::Builder::new().name(id.to_string()).spawn(move || {
-        if let Err(error) = runtime.block_on(wiring.run(pidfd, &mut inbox)) {
-            tracing::error!("{}: {error:#}", wiring.sandbox.id);
-        }
-        drop(wiring);
-        runtime.shutdown_background();
-        // Last, so that whoever waits for the end finds the link closed and all of it logged.
-        drop(inbox);
-    })?;
-    Ok(Handle { sandbox, container, commands })
+    std::thread::Builder::new()
+        .name(id.to_string())
+        .spawn(move || {
+            if let Err(error) = runtime.block_on(wiring.run(pidfd, &mut inbox)) {
+                tracing::error!("{}: {error:#}", wiring.sandbox.id);
+            }
+            drop(wiring);
+            runtime.shutdown_background();
+            // Last, so that whoever waits for the end finds the link closed and all of it logged.
+            drop(inbox);
+        })?;
+    Ok(Handle {
+        sandbox,
+        container,
+        commands,
+    })
 }
 
 /// Dropping it closes every socket in the gateway, and netd removes the veth.
@@ -140,14 +182,24 @@ struct Wiring {
 }
 
 impl Wiring {
-    async fn run(&mut self, container: OwnedFd, inbox: &mut mpsc::UnboundedReceiver<Command>) -> Result<()> {
-        let container = AsyncFd::new(container)?;
+    async fn run(
+        &mut self,
+        container: OwnedFd,
+        inbox: &mut mpsc::UnboundedReceiver<Command>,
+    ) -> Result<()> {
+        let container = poll::register(container)?;
         let mut retry_in = Duration::ZERO;
         loop {
             let expiry = self.sandbox.view().policy.changes_at();
             let wait = match (&self.link, expiry) {
                 (None, _) => self.keep_wired.then_some(retry_in),
-                (_, expiry) => expiry.map(|time| Timestamp::now().duration_until(time).try_into().unwrap_or(Duration::ZERO).min(EXPIRY_CHECK)),
+                (_, expiry) => expiry.map(|time| {
+                    Timestamp::now()
+                        .duration_until(time)
+                        .try_into()
+                        .unwrap_or(Duration::ZERO)
+                        .min(EXPIRY_CHECK)
+                }),
             };
             let unwired = async {
                 match &self.link {
@@ -185,8 +237,16 @@ impl Wiring {
     }
 
     async fn refresh(&mut self, update: Option<Update>) -> Result<Vec<String>> {
-        let (loader, current) = (self.loader.clone(), self.loaded.then(|| self.sandbox.view()));
-        let load = move || loader.lock().expect("no holder panics").load(current.as_deref(), update);
+        let (loader, current) = (
+            self.loader.clone(),
+            self.loaded.then(|| self.sandbox.view()),
+        );
+        let load = move || {
+            loader
+                .lock()
+                .expect("no holder panics")
+                .load(current.as_deref(), update)
+        };
         let (view, mut warnings) = tokio::task::spawn_blocking(load).await??;
         if let Some(view) = view {
             self.sandbox.views.send_replace(Arc::new(view));
@@ -203,7 +263,9 @@ impl Wiring {
             literals.truncate(most);
         }
         if literals != link.literals {
-            link.netd.ask(&netd::Request::Literals(literals.clone()), &[]).await?;
+            link.netd
+                .ask(&netd::Request::Literals(literals.clone()), &[])
+                .await?;
             link.literals = literals;
         }
         self.link = Some(link);
@@ -211,39 +273,82 @@ impl Wiring {
     }
 
     async fn wire(&mut self) -> Result<Link> {
-        let Registration { container, pool, engine_socket, .. } = &self.registration;
-        let request = netd::Request::Wire { container: *container, pool: *pool };
+        let Registration {
+            container,
+            pool,
+            engine_socket,
+            ..
+        } = &self.registration;
+        let request = netd::Request::Wire {
+            container: *container,
+            pool: *pool,
+        };
         let ask = async || {
             let netd = netd::Client::connect()?;
-            let open = |path| UnixStream::connect(path).context("cannot open Docker's socket. Start Docker, then run `corral proxy stop`");
+            let open = |path| {
+                UnixStream::connect(path).context(
+                    "cannot open Docker's socket. Start Docker, then run `corral proxy stop`",
+                )
+            };
             let proof = engine_socket.as_ref().map(open).transpose()?;
-            let descriptors = netd.ask(&request, proof.as_ref().map(AsFd::as_fd).as_slice()).await?;
+            let descriptors = netd
+                .ask(&request, proof.as_ref().map(AsFd::as_fd).as_slice())
+                .await?;
             anyhow::Ok((netd, descriptors))
         };
         let mut asked = ask().await;
         // netd may still be taking down the link of a proxy that has just ended.
         for _ in 0..50 {
-            if !asked.as_ref().is_err_and(|error| error.to_string().contains(netd::ALREADY_WIRED)) {
+            if !asked
+                .as_ref()
+                .is_err_and(|error| error.to_string().contains(netd::ALREADY_WIRED))
+            {
                 break;
             }
             sleep(Duration::from_millis(20)).await;
             asked = ask().await;
         }
         let (netd, descriptors) = asked?;
-        let [listener, resolver, rejected, reports] = descriptors.try_into().map_err(|_| anyhow!("netd sent the wrong descriptors"))?;
+        let [listener, resolver, rejected, reports] = descriptors
+            .try_into()
+            .map_err(|_| anyhow!("netd sent the wrong descriptors"))?;
         let resolver = std::net::UdpSocket::from(resolver);
         resolver.set_nonblocking(true)?;
 
         let (sandbox, mut tasks) = (&self.sandbox, JoinSet::new());
-        tasks.spawn(accept::serve(sandbox.clone(), tokio::net::TcpListener::from_std(listener.into())?));
-        tasks.spawn(dns::serve(sandbox.clone(), tokio::net::UdpSocket::from_std(resolver)?));
-        tasks.spawn(packets::log(sandbox.recorder.clone(), sandbox.names.clone(), AsyncFd::new(rejected)?));
+        tasks.spawn(accept::serve(
+            sandbox.clone(),
+            tokio::net::TcpListener::from_std(listener.into())?,
+        ));
+        tasks.spawn(dns::serve(
+            sandbox.clone(),
+            tokio::net::UdpSocket::from_std(resolver)?,
+        ));
+        tasks.spawn(packets::log(
+            sandbox.recorder.clone(),
+            sandbox.names.clone(),
+            poll::register(rejected)?,
+        ));
         let events = tokio::net::unix::pipe::Receiver::from_owned_fd(reports)?;
-        tasks.spawn(events::read(sandbox.recorder.clone(), sandbox.names.clone(), sandbox.processes.clone(), events));
+        tasks.spawn(events::read(
+            sandbox.recorder.clone(),
+            sandbox.names.clone(),
+            sandbox.processes.clone(),
+            events,
+        ));
         if std::mem::replace(&mut self.keep_wired, true) {
-            let gap = Refusal::new("gap: netd or the proxy was down, so the sandbox had no network and its attempts were not logged");
-            sandbox.recorder.record(Decision::blocked(Layer::Audit, "", "".into(), 0, gap), &Process::default());
+            let gap = Refusal::new(
+                "gap: netd or the proxy was down, so the sandbox had no network and its attempts were not logged",
+            );
+            sandbox.recorder.record(
+                Decision::blocked(Layer::Audit, "", "".into(), 0, gap),
+                &Process::default(),
+            );
         }
-        Ok(Link { netd, literals: Vec::new(), _tasks: tasks })
+        Ok(Link {
+            netd,
+            literals: Vec::new(),
+            _tasks: tasks,
+        })
     }
 }

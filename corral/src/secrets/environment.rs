@@ -19,13 +19,18 @@ pub fn providers() -> &'static [Provider] {
     struct File {
         provider: Vec<Provider>,
     }
-    static FILE: LazyLock<File> = LazyLock::new(|| toml::from_str(include_str!("providers.toml")).expect("tests read this file"));
+    static FILE: LazyLock<File> = LazyLock::new(|| {
+        toml::from_str(include_str!("providers.toml")).expect("tests read this file")
+    });
     &FILE.provider
 }
 
 /// Where a well-known variable's value may be sent.
 pub fn binding_for(variable: &str) -> Option<&'static Binding> {
-    providers().iter().find(|provider| provider.variables.iter().any(|own| own == variable)).map(|provider| &provider.binding)
+    providers()
+        .iter()
+        .find(|provider| provider.variables.iter().any(|own| own == variable))
+        .map(|provider| &provider.binding)
 }
 
 #[derive(Default)]
@@ -41,7 +46,11 @@ pub fn pick_up(variables: impl Iterator<Item = (String, String)>) -> Found {
     let mut found = Found::default();
     for (name, text) in variables.filter(|(_, text)| !text.trim().is_empty()) {
         match binding_for(&name).map(|binding| (binding.clone(), Value::parse(&text))) {
-            Some((binding, Ok(value))) => found.secrets.push(Secret { name, value, binding }),
+            Some((binding, Ok(value))) => found.secrets.push(Secret {
+                name,
+                value,
+                binding,
+            }),
             Some((_, Err(error))) => found.unusable.push((name, error)),
             None if name.ends_with("_API_KEY") => found.unbound.push(name),
             None => {}

@@ -10,11 +10,16 @@ use super::Value;
 const TIME_LIMIT: Duration = Duration::from_secs(20);
 const LOCKED: &str = "the keyring is locked or does not answer. Unlock it and try again";
 
-fn with_entry<T: Send + 'static>(key: &str, act: impl FnOnce(Entry) -> keyring::Result<T> + Send + 'static) -> Result<keyring::Result<T>> {
+fn with_entry<T: Send + 'static>(
+    key: &str,
+    act: impl FnOnce(Entry) -> keyring::Result<T> + Send + 'static,
+) -> Result<keyring::Result<T>> {
     let (sender, receiver) = mpsc::channel();
     let key = key.to_owned();
     thread::spawn(move || sender.send(Entry::new("corral", &key).and_then(act)));
-    receiver.recv_timeout(TIME_LIMIT).map_err(|_| anyhow!(LOCKED))
+    receiver
+        .recv_timeout(TIME_LIMIT)
+        .map_err(|_| anyhow!(LOCKED))
 }
 
 pub fn exists() -> Result<bool> {
@@ -29,8 +34,12 @@ pub fn set(key: &str, value: &Value) -> Result<()> {
 pub fn get(key: &str) -> Result<Value> {
     match with_entry(key, |entry| entry.get_password())? {
         Ok(text) => Value::parse(&text),
-        Err(Error::NoEntry) => Err(anyhow!("the keyring no longer has it. Set it again, or remove it with `corral secret rm`")),
-        Err(Error::NoDefaultStore) => Err(anyhow!("the keyring cannot be reached. Run `corral proxy stop`, then try again from your desktop")),
+        Err(Error::NoEntry) => Err(anyhow!(
+            "the keyring no longer has it. Set it again, or remove it with `corral secret rm`"
+        )),
+        Err(Error::NoDefaultStore) => Err(anyhow!(
+            "the keyring cannot be reached. Run `corral proxy stop`, then try again from your desktop"
+        )),
         Err(error) => Err(error).context(LOCKED),
     }
 }

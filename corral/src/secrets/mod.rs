@@ -57,10 +57,20 @@ impl Value {
     /// Takes the value as typed, pasted or read from a file.
     pub fn parse(text: &str) -> Result<Self> {
         let text = text.trim_start_matches('\u{feff}').trim();
-        ensure!(!text.is_empty(), "the value is empty. Type it at the prompt, or pipe it in");
+        ensure!(
+            !text.is_empty(),
+            "the value is empty. Type it at the prompt, or pipe it in"
+        );
         // A shorter one would be found, and replaced, all over ordinary responses.
-        ensure!(text.len() >= 4, "the value is under 4 characters; check that all of it was pasted");
-        ensure!(text.len() <= Self::MAX_LENGTH, "the value is over {} characters; give the credential alone", Self::MAX_LENGTH);
+        ensure!(
+            text.len() >= 4,
+            "the value is under 4 characters; check that all of it was pasted"
+        );
+        ensure!(
+            text.len() <= Self::MAX_LENGTH,
+            "the value is over {} characters; give the credential alone",
+            Self::MAX_LENGTH
+        );
         ensure!(
             !text.contains(char::is_control),
             "the value has a line break or control character, so it cannot go in a header; give the credential alone"

@@ -17,19 +17,44 @@ const PATTERNS: [&str; 7] = [
 
 /// Joins NUL-separated arguments, hiding whatever looks like a credential.
 pub fn command_line(arguments: &str) -> String {
-    static COMPILED: LazyLock<[Regex; PATTERNS.len()]> = LazyLock::new(|| PATTERNS.map(|pattern| Regex::new(pattern).expect("a constant")));
-    let hide = |text: String, pattern: &Regex| pattern.replace_all(&text, "${1}***${2}").into_owned();
-    COMPILED.iter().fold(arguments.trim_end_matches('\0').to_owned(), hide).replace('\0', " ")
+    static COMPILED: LazyLock<[Regex; PATTERNS.len()]> =
+        LazyLock::new(|| PATTERNS.map(|pattern| Regex::new(pattern).expect("a constant")));
+    let hide =
+        |text: String, pattern: &Regex| pattern.replace_all(&text, "${1}***${2}").into_owned();
+    COMPILED
+        .iter()
+        .fold(arguments.trim_end_matches('\0').to_owned(), hide)
+        .replace('\0', " ")
 }
 
 /// Hides each segment of a path that begins as a well-known kind of token does.
 pub fn path(path: &str) -> String {
-    const STARTS: [&str; 12] = ["sk-", "ghp_", "gho_", "ghu_", "ghs_", "github_pat_", "glpat-", "xox", "npm_", "hf_", "AIza", "eyJ"];
-    let is_token = |segment: &str| segment.len() >= 24 && !segment.ends_with("gz") && STARTS.iter().any(|start| segment.starts_with(start));
+    const STARTS: [&str; 12] = [
+        "sk-",
+        "ghp_",
+        "gho_",
+        "ghu_",
+        "ghs_",
+        "github_pat_",
+        "glpat-",
+        "xox",
+        "npm_",
+        "hf_",
+        "AIza",
+        "eyJ",
+    ];
+    let is_token = |segment: &str| {
+        segment.len() >= 24
+            && !segment.ends_with("gz")
+            && STARTS.iter().any(|start| segment.starts_with(start))
+    };
     if !path.split('/').any(is_token) {
         return path.into();
     }
-    path.split('/').map(|segment| if is_token(segment) { "***" } else { segment }).collect::<Vec<_>>().join("/")
+    path.split('/')
+        .map(|segment| if is_token(segment) { "***" } else { segment })
+        .collect::<Vec<_>>()
+        .join("/")
 }
 
 #[cfg(test)]
@@ -39,11 +64,26 @@ mod tests {
     #[test]
     fn credentials_are_hidden_and_the_rest_stays() {
         for (arguments, expected) in [
-            ("curl\0-H\0Authorization: Bearer abc\0https://a.test/x\0", "curl -H Authorization: *** https://a.test/x"),
-            ("sh\0-c\0curl -H 'x-api-key: abc' a.test", "sh -c curl -H 'x-api-key: ***' a.test"),
-            ("git\0clone\0https://me:abc@a.test/r", "git clone https://***@a.test/r"),
-            ("curl\0-u\0me:abc\0https://a.test/?sig=abc", "curl -u *** https://a.test/?***"),
-            ("tool\0--api-key=abc\0ghp_0123456789abcdef", "tool --api-key=*** ***"),
+            (
+                "curl\0-H\0Authorization: Bearer abc\0https://a.test/x\0",
+                "curl -H Authorization: *** https://a.test/x",
+            ),
+            (
+                "sh\0-c\0curl -H 'x-api-key: abc' a.test",
+                "sh -c curl -H 'x-api-key: ***' a.test",
+            ),
+            (
+                "git\0clone\0https://me:abc@a.test/r",
+                "git clone https://***@a.test/r",
+            ),
+            (
+                "curl\0-u\0me:abc\0https://a.test/?sig=abc",
+                "curl -u *** https://a.test/?***",
+            ),
+            (
+                "tool\0--api-key=abc\0ghp_0123456789abcdef",
+                "tool --api-key=*** ***",
+            ),
             ("npm\0install\0left-pad", "npm install left-pad"),
         ] {
             assert_eq!(command_line(arguments), expected);

@@ -10,7 +10,11 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use super::Credential;
 
 pub(super) fn url_encoded(text: &str) -> String {
-    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
+        .remove(b'-')
+        .remove(b'_')
+        .remove(b'.')
+        .remove(b'~');
     utf8_percent_encode(text, RESERVED).to_string()
 }
 
@@ -26,7 +30,11 @@ pub struct Scrubber(Vec<Arc<Pattern>>);
 impl Scrubber {
     pub fn new(credentials: &[Credential]) -> Self {
         let mut scrubber = Self::default();
-        for Credential { secret, placeholder } in credentials {
+        for Credential {
+            secret,
+            placeholder,
+        } in credentials
+        {
             let real = secret.value.expose();
             let json = serde_json::Value::from(real).to_string();
             let json = &json[1..json.len() - 1];
@@ -36,7 +44,10 @@ impl Scrubber {
             // A shorter value has too few base64 letters to tell it from chance.
             for offset in (0..3).filter(|_| real.len() >= 8) {
                 for engine in [BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD] {
-                    scrubber.add(&base64_core(&engine, real, offset), &base64_core(&engine, placeholder, offset));
+                    scrubber.add(
+                        &base64_core(&engine, real, offset),
+                        &base64_core(&engine, placeholder, offset),
+                    );
                 }
             }
         }
@@ -50,38 +61,75 @@ impl Scrubber {
     }
 
     fn add(&mut self, real: &str, shown: &str) {
-        if self.0.iter().all(|pattern| pattern.real.needle() != real.as_bytes()) {
-            let at = self.0.partition_point(|pattern| pattern.real.needle().len() >= real.len());
-            self.0.insert(at, Arc::new(Pattern { real: Finder::new(real).into_owned(), shown: shown.into() }));
+        if self
+            .0
+            .iter()
+            .all(|pattern| pattern.real.needle() != real.as_bytes())
+        {
+            let at = self
+                .0
+                .partition_point(|pattern| pattern.real.needle().len() >= real.len());
+            self.0.insert(
+                at,
+                Arc::new(Pattern {
+                    real: Finder::new(real).into_owned(),
+                    shown: shown.into(),
+                }),
+            );
         }
     }
 
     /// The text with its credentials replaced, or `None` if it has none.
     pub fn scrub(&self, text: &[u8]) -> Option<Vec<u8>> {
-        self.replace_before(text, text.len()).map(|(mut clean, used)| {
-            clean.extend_from_slice(&text[used..]);
-            clean
-        })
+        self.replace_before(text, text.len())
+            .map(|(mut clean, used)| {
+                clean.extend_from_slice(&text[used..]);
+                clean
+            })
     }
 
     /// Whether a header's name, which has lost its letter case, holds a credential.
     pub fn is_in_name(&self, name: &str) -> bool {
-        let holds = |real: &[u8]| name.as_bytes().windows(real.len()).any(|part| part.eq_ignore_ascii_case(real));
-        self.0.iter().map(|pattern| pattern.real.needle()).filter(|real| real.len() >= 12).any(holds)
+        let holds = |real: &[u8]| {
+            name.as_bytes()
+                .windows(real.len())
+                .any(|part| part.eq_ignore_ascii_case(real))
+        };
+        self.0
+            .iter()
+            .map(|pattern| pattern.real.needle())
+            .filter(|real| real.len() >= 12)
+            .any(holds)
     }
 
     /// Replaces the matches that begin before `limit`. Returns the output up to the end of the
     /// last, and how much of `text` that took.
     fn replace_before(&self, text: &[u8], limit: usize) -> Option<(Vec<u8>, usize)> {
         // Each pattern's next match is remembered, so the text is searched once per pattern.
-        let fitting = self.0.iter().filter(|pattern| pattern.real.needle().len() <= text.len());
-        let mut next: Vec<_> = fitting.filter_map(|pattern| Some((pattern.real.find(text)?, pattern))).collect();
+        let fitting = self
+            .0
+            .iter()
+            .filter(|pattern| pattern.real.needle().len() <= text.len());
+        let mut next: Vec<_> = fitting
+            .filter_map(|pattern| Some((pattern.real.find(text)?, pattern)))
+            .collect();
         let (mut clean, mut used) = (Vec::new(), 0);
-        while let Some(&(at, pattern)) = next.iter().min_by_key(|found| found.0).filter(|found| found.0 < limit) {
+        while let Some(&(at, pattern)) = next
+            .iter()
+            .min_by_key(|found| found.0)
+            .filter(|found| found.0 < limit)
+        {
             clean.extend_from_slice(&text[used..at]);
             clean.extend_from_slice(&pattern.shown);
             used = at + pattern.real.needle().len();
-            next.retain_mut(|(at, pattern)| *at >= used || pattern.real.find(&text[used..]).map(|found| *at = used + found).is_some());
+            next.retain_mut(|(at, pattern)| {
+                *at >= used
+                    || pattern
+                        .real
+                        .find(&text[used..])
+                        .map(|found| *at = used + found)
+                        .is_some()
+            });
         }
         (used > 0).then_some((clean, used))
     }
@@ -91,9 +139,15 @@ impl Scrubber {
         let start_of = |pattern: &Arc<Pattern>| {
             let needle = pattern.real.needle();
             let from = (text.len() + 1).saturating_sub(needle.len());
-            memchr::memchr_iter(needle[0], &text[from..]).map(|at| from + at).find(|at| needle.starts_with(&text[*at..]))
+            memchr::memchr_iter(needle[0], &text[from..])
+                .map(|at| from + at)
+                .find(|at| needle.starts_with(&text[*at..]))
         };
-        self.0.iter().filter_map(start_of).min().unwrap_or(text.len())
+        self.0
+            .iter()
+            .filter_map(start_of)
+            .min()
+            .unwrap_or(text.len())
     }
 }
 
@@ -111,7 +165,10 @@ pub struct Stream {
 
 impl Stream {
     pub fn new(scrubber: Arc<Scrubber>) -> Self {
-        Self { scrubber, held: Bytes::new() }
+        Self {
+            scrubber,
+            held: Bytes::new(),
+        }
     }
 
     pub fn scrubber(&self) -> &Scrubber {
@@ -119,7 +176,11 @@ impl Stream {
     }
 
     pub fn push(&mut self, chunk: Bytes) -> Bytes {
-        let mut text = if self.held.is_empty() { chunk } else { [&self.held[..], &chunk].concat().into() };
+        let mut text = if self.held.is_empty() {
+            chunk
+        } else {
+            [&self.held[..], &chunk].concat().into()
+        };
         let mut clean = Vec::new();
         let mut limit = self.scrubber.unfinished(&text);
         while let Some((replaced, used)) = self.scrubber.replace_before(&text, limit) {

@@ -61,9 +61,17 @@ impl Store {
         };
         let path = self.0.display();
         // serde's own message could quote a value.
-        let damaged = |error: serde_json::Error| anyhow!("{path} is damaged at line {}. Mend it, or remove it and set the secrets again", error.line());
+        let damaged = |error: serde_json::Error| {
+            anyhow!(
+                "{path} is damaged at line {}. Mend it, or remove it and set the secrets again",
+                error.line()
+            )
+        };
         let contents: Contents = serde_json::from_str(&text).map_err(damaged)?;
-        ensure!(contents.version <= VERSION, "{path} is from a newer corral. Upgrade corral");
+        ensure!(
+            contents.version <= VERSION,
+            "{path} is from a newer corral. Upgrade corral"
+        );
         Ok(contents.secrets)
     }
 
@@ -76,7 +84,13 @@ impl Store {
         } else {
             Kept::File(value)
         };
-        self.replace(name, Some(Stored { binding, kept: kept.clone() }))?;
+        self.replace(
+            name,
+            Some(Stored {
+                binding,
+                kept: kept.clone(),
+            }),
+        )?;
         Ok(kept)
     }
 
@@ -90,9 +104,19 @@ impl Store {
         let mut secrets = self.list()?;
         let old = secrets.remove(name);
         secrets.extend(new.map(|stored| (name.to_owned(), stored)));
-        files::write_private(&self.0, &serde_json::to_vec_pretty(&Contents { version: VERSION, secrets })?)?;
+        files::write_private(
+            &self.0,
+            &serde_json::to_vec_pretty(&Contents {
+                version: VERSION,
+                secrets,
+            })?,
+        )?;
         // The change must reach running sandboxes even if the keyring is locked.
-        if let Some(Err(error)) = old.as_ref().map(|old| old.kept.erase().context("its old value is still in the keyring")) {
+        if let Some(Err(error)) = old.as_ref().map(|old| {
+            old.kept
+                .erase()
+                .context("its old value is still in the keyring")
+        }) {
             tracing::warn!("{name}: {error:#}");
         }
         Ok(old.is_some())

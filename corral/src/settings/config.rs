@@ -20,15 +20,28 @@ pub struct Config {
 
 impl Default for Config {
     fn default() -> Self {
-        Self { version: VERSION, pool: Pool::default(), log_megabytes: 512, base_image: None }
+        Self {
+            version: VERSION,
+            pool: Pool::default(),
+            log_megabytes: 512,
+            base_image: None,
+        }
     }
 }
 
 impl Config {
     pub fn load(paths: &Paths) -> Result<Self> {
         let path = paths.config.join("config.toml");
-        let config: Self = super::parse(&path, &files::read_if_present(&path)?.unwrap_or_default(), VERSION)?;
-        ensure!(config.log_megabytes > 0, "{}: log_megabytes must be 1 or more", path.display());
+        let config: Self = super::parse(
+            &path,
+            &files::read_if_present(&path)?.unwrap_or_default(),
+            VERSION,
+        )?;
+        ensure!(
+            config.log_megabytes > 0,
+            "{}: log_megabytes must be 1 or more",
+            path.display()
+        );
         Ok(config)
     }
 
@@ -36,7 +49,8 @@ impl Config {
     pub fn set(paths: &Paths, key: &str, value: &str) -> Result<()> {
         let path = paths.config.join("config.toml");
         Self::load(paths)?;
-        let text = files::read_if_present(&path)?.unwrap_or_else(|| format!("version = {VERSION}\n"));
+        let text =
+            files::read_if_present(&path)?.unwrap_or_else(|| format!("version = {VERSION}\n"));
         let mut document: toml_edit::DocumentMut = text.parse()?;
         document[key] = toml_edit::value(value);
         files::write_private(&path, document.to_string().as_bytes())

@@ -20,11 +20,20 @@ pub fn parse<T: DeserializeOwned>(path: &Path, text: &str, newest_version: u32) 
         version: u32,
     }
     let path = path.display();
-    ensure!(text.len() <= MAX_BYTES, "{path} is over {} MB; shorten it", MAX_BYTES >> 20);
+    ensure!(
+        text.len() <= MAX_BYTES,
+        "{path} is over {} MB; shorten it",
+        MAX_BYTES >> 20
+    );
     let invalid = |error: toml::de::Error| anyhow!("{path}: {}", error.to_string().trim_end());
     let document = toml::de::DeTable::parse(text).map_err(invalid)?;
-    if let Ok(Versioned { version }) = Versioned::deserialize(toml::Deserializer::from(document.clone())) {
-        ensure!(version <= newest_version, "{path} has format version {version}, from a newer corral. Upgrade corral");
+    if let Ok(Versioned { version }) =
+        Versioned::deserialize(toml::Deserializer::from(document.clone()))
+    {
+        ensure!(
+            version <= newest_version,
+            "{path} has format version {version}, from a newer corral. Upgrade corral"
+        );
     }
     T::deserialize(toml::Deserializer::from(document)).map_err(|mut error| {
         error.set_input(Some(text));

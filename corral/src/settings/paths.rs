@@ -17,10 +17,24 @@ pub struct Id(String);
 
 impl Id {
     pub fn of(path: &Path) -> Self {
-        let name = path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
-        let words: Vec<_> = name.split(|letter: char| !letter.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
-        let readable: String = if words.is_empty() { "folder".into() } else { words.join("-").chars().take(24).collect() };
-        Self(format!("{readable}-{}", hex::encode(&Sha256::digest(path.as_os_str().as_bytes())[..8])))
+        let name = path
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .to_ascii_lowercase();
+        let words: Vec<_> = name
+            .split(|letter: char| !letter.is_ascii_alphanumeric())
+            .filter(|word| !word.is_empty())
+            .collect();
+        let readable: String = if words.is_empty() {
+            "folder".into()
+        } else {
+            words.join("-").chars().take(24).collect()
+        };
+        Self(format!(
+            "{readable}-{}",
+            hex::encode(&Sha256::digest(path.as_os_str().as_bytes())[..8])
+        ))
     }
 
     pub fn as_str(&self) -> &str {
@@ -32,8 +46,15 @@ impl TryFrom<String> for Id {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        let valid = (1..=64).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
-        if valid { Ok(Self(text)) } else { Err(format!("{text:?} is not a sandbox's or project's name")) }
+        let valid = (1..=64).contains(&text.len())
+            && text
+                .bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
+        if valid {
+            Ok(Self(text))
+        } else {
+            Err(format!("{text:?} is not a sandbox's or project's name"))
+        }
     }
 }
 
@@ -53,8 +74,14 @@ pub struct Paths {
 
 impl Paths {
     pub fn from_environment() -> Result<Self> {
-        let home = env::home_dir().filter(|home| home.is_absolute()).context("HOME is not set; set it to your home folder")?;
-        let folder = |variable, default| xdg(variable).unwrap_or_else(|| home.join(default)).join("corral");
+        let home = env::home_dir()
+            .filter(|home| home.is_absolute())
+            .context("HOME is not set; set it to your home folder")?;
+        let folder = |variable, default| {
+            xdg(variable)
+                .unwrap_or_else(|| home.join(default))
+                .join("corral")
+        };
         Ok(Self {
             config: folder("XDG_CONFIG_HOME", ".config"),
             state: folder("XDG_STATE_HOME", ".local/state"),
@@ -65,7 +92,10 @@ impl Paths {
 
     /// The folder of a project's settings or, with none, of the global ones.
     pub fn settings(&self, project: Option<&Id>) -> PathBuf {
-        project.map_or_else(|| self.config.clone(), |project| self.config.join("projects").join(project.as_str()))
+        project.map_or_else(
+            || self.config.clone(),
+            |project| self.config.join("projects").join(project.as_str()),
+        )
     }
 
     pub fn policy(&self, project: Option<&Id>) -> PathBuf {
@@ -74,7 +104,9 @@ impl Paths {
 
     /// Not under `config`, which people check in with their dotfiles.
     pub fn secrets(&self, project: Option<&Id>) -> PathBuf {
-        self.state.join("secrets").join(format!("{}.json", project.map_or("global", Id::as_str)))
+        self.state
+            .join("secrets")
+            .join(format!("{}.json", project.map_or("global", Id::as_str)))
     }
 
     /// A sandbox's own state. Parts of it are mounted inside.
@@ -99,5 +131,7 @@ impl Paths {
 
 /// The specification says to ignore a relative path.
 pub fn xdg(variable: &str) -> Option<PathBuf> {
-    env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute())
+    env::var_os(variable)
+        .map(PathBuf::from)
+        .filter(|path| path.is_absolute())
 }

@@ -61,7 +61,12 @@ impl<'de> Deserialize<'de> for Entry {
             }
 
             fn visit_str<E: de::Error>(self, rule: &str) -> Result<Entry, E> {
-                Ok(Entry { rule: rule.parse().map_err(E::custom)?, tunnel: false, private: false, until: None })
+                Ok(Entry {
+                    rule: rule.parse().map_err(E::custom)?,
+                    tunnel: false,
+                    private: false,
+                    until: None,
+                })
             }
 
             fn visit_map<M: MapAccess<'de>>(self, table: M) -> Result<Entry, M::Error> {
@@ -79,7 +84,10 @@ pub struct RuleFile {
 
 impl RuleFile {
     pub fn new(paths: &Paths, project: Option<&Id>) -> Self {
-        Self { path: paths.policy(project), origin: project.map_or(Origin::Global, |_| Origin::Project) }
+        Self {
+            path: paths.policy(project),
+            origin: project.map_or(Origin::Global, |_| Origin::Project),
+        }
     }
 
     pub fn text(&self) -> Result<String> {
@@ -92,40 +100,68 @@ impl RuleFile {
 
     pub fn parse(&self, text: &str) -> Result<Vec<Statement>> {
         let Contents { allow, deny, .. } = super::parse(&self.path, text, VERSION)?;
-        let statement = |effect, Entry { rule, tunnel, private, until }| Statement {
+        let statement = |effect,
+                         Entry {
+                             rule,
+                             tunnel,
+                             private,
+                             until,
+                         }| Statement {
             effect,
             rule,
-            options: Options { tunnel, private, until },
+            options: Options {
+                tunnel,
+                private,
+                until,
+            },
             origin: self.origin,
         };
-        let allowed = allow.into_iter().map(|entry| statement(Effect::Allow, entry));
-        Ok(allowed.chain(deny.into_iter().map(|entry| statement(Effect::Deny, entry))).collect())
+        let allowed = allow
+            .into_iter()
+            .map(|entry| statement(Effect::Allow, entry));
+        Ok(allowed
+            .chain(deny.into_iter().map(|entry| statement(Effect::Deny, entry)))
+            .collect())
     }
 
     /// Changes the file under a lock, keeping its comments. Expired rules, and statements for which
     /// `keep` is false, are taken out. Returns the latter.
-    pub fn edit(&self, keep: impl Fn(&Statement) -> bool, add: &[Statement]) -> Result<Vec<Statement>> {
+    pub fn edit(
+        &self,
+        keep: impl Fn(&Statement) -> bool,
+        add: &[Statement],
+    ) -> Result<Vec<Statement>> {
         let _lock = files::lock(&self.path.with_file_name(".policy.lock"))?;
         let text = self.text()?;
         let statements = self.parse(&text)?;
         let mut document: DocumentMut = text.parse()?;
         let now = Timestamp::now();
         for effect in [Effect::Allow, Effect::Deny] {
-            let item = document.entry(&effect.to_string()).or_insert(toml_edit::value(Array::new()));
+            let item = document
+                .entry(&effect.to_string())
+                .or_insert(toml_edit::value(Array::new()));
             if let Item::ArrayOfTables(_) = item {
                 item.make_value();
             }
             let list = item.as_array_mut().context("the rules are not a list")?;
-            let own: Vec<_> = statements.iter().filter(|statement| statement.effect == effect).collect();
+            let own: Vec<_> = statements
+                .iter()
+                .filter(|statement| statement.effect == effect)
+                .collect();
             for (index, statement) in own.iter().enumerate().rev() {
                 if !keep(statement) || statement.options.until.is_some_and(|until| until <= now) {
                     remove(list, index);
                 }
             }
-            add.iter().filter(|statement| statement.effect == effect).for_each(|statement| append(list, statement));
+            add.iter()
+                .filter(|statement| statement.effect == effect)
+                .for_each(|statement| append(list, statement));
         }
         files::write_private(&self.path, document.to_string().as_bytes())?;
-        Ok(statements.into_iter().filter(|statement| !keep(statement)).collect())
+        Ok(statements
+            .into_iter()
+            .filter(|statement| !keep(statement))
+            .collect())
     }
 }
 
@@ -155,12 +191,20 @@ fn join_comments(first: &str, second: &str) -> String {
 }
 
 fn append(list: &mut Array, statement: &Statement) {
-    let Options { tunnel, private, until } = statement.options;
+    let Options {
+        tunnel,
+        private,
+        until,
+    } = statement.options;
     let mut value = Value::from(statement.rule.to_string());
     if statement.options != Options::default() {
-        let flags = [("tunnel", tunnel), ("private", private)].into_iter().filter(|flag| flag.1).map(|(key, on)| (key, on.into()));
+        let flags = [("tunnel", tunnel), ("private", private)]
+            .into_iter()
+            .filter(|flag| flag.1)
+            .map(|(key, on)| (key, on.into()));
         let until = until.map(|until| ("until", until.to_string().into()));
-        value = InlineTable::from_iter([("rule", value)].into_iter().chain(flags).chain(until)).into();
+        value =
+            InlineTable::from_iter([("rule", value)].into_iter().chain(flags).chain(until)).into();
     }
     let comments = text_of(Some(list.trailing())).trim_end().to_owned();
     list.push_formatted(value.decorated(format!("{comments}\n  "), ""));
@@ -173,7 +217,10 @@ mod tests {
     use super::*;
 
     fn file(folder: &tempfile::TempDir, text: &str) -> RuleFile {
-        let file = RuleFile { path: folder.path().join("policy.toml"), origin: Origin::Global };
+        let file = RuleFile {
+            path: folder.path().join("policy.toml"),
+            origin: Origin::Global,
+        };
         std::fs::write(&file.path, text).unwrap();
         file
     }
@@ -181,9 +228,15 @@ mod tests {
     #[test]
     fn edits_keep_comments() {
         let folder = tempfile::tempdir().unwrap();
-        let file = file(&folder, "# top\nallow = [\n  \"a.test\", # for a\n  \"b.test\",\n  \"c.test\", # for c\n]\n");
-        let mut added = file.parse("allow = [{ rule = 'd.test:22', private = true }]").unwrap();
-        file.edit(|statement| statement.rule.to_string() != "b.test", &added).unwrap();
+        let file = file(
+            &folder,
+            "# top\nallow = [\n  \"a.test\", # for a\n  \"b.test\",\n  \"c.test\", # for c\n]\n",
+        );
+        let mut added = file
+            .parse("allow = [{ rule = 'd.test:22', private = true }]")
+            .unwrap();
+        file.edit(|statement| statement.rule.to_string() != "b.test", &added)
+            .unwrap();
         assert_eq!(
             file.text().unwrap(),
             "# top\nallow = [\n  \"a.test\", # for a\n  \"c.test\", # for c\n  { rule = \"d.test:22\", private = true },\n]\ndeny = []\n"
@@ -194,9 +247,15 @@ mod tests {
     #[test]
     fn a_file_saved_on_windows_reads_the_same() {
         let folder = tempfile::tempdir().unwrap();
-        let file = file(&folder, "\u{feff}version = 1\r\n\r\nallow = [\r\n\"HTTPS://A.Test/\",\r\n]\r\n");
+        let file = file(
+            &folder,
+            "\u{feff}version = 1\r\n\r\nallow = [\r\n\"HTTPS://A.Test/\",\r\n]\r\n",
+        );
         file.edit(|_| true, &[]).unwrap();
-        assert_eq!(file.read().unwrap(), file.parse("allow = ['a.test']").unwrap());
+        assert_eq!(
+            file.read().unwrap(),
+            file.parse("allow = ['a.test']").unwrap()
+        );
     }
 
     #[test]
@@ -204,8 +263,14 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         for (text, expected) in [
             ("\nalow = []", ["line 2", "unknown field `alow`"]),
-            ("allow = [\n'a.test',\n'a b c']", ["line 3", "a rule is a host"]),
-            ("allow = [{ rule = 'a.test', privat = true }]", ["line 1", "unknown field `privat`"]),
+            (
+                "allow = [\n'a.test',\n'a b c']",
+                ["line 3", "a rule is a host"],
+            ),
+            (
+                "allow = [{ rule = 'a.test', privat = true }]",
+                ["line 1", "unknown field `privat`"],
+            ),
             ("version = 2\nnew = 1", ["version 2", "Upgrade corral"]),
         ] {
             let error = file(&folder, text).read().unwrap_err().to_string();

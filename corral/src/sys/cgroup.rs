@@ -18,18 +18,29 @@ impl Cgroup {
     /// The cgroup at `folder`, or the top of the tree.
     pub fn find(folder: Option<&Path>) -> Result<Self> {
         let mountinfo = fs::read_to_string("/proc/self/mountinfo")?;
-        let mut mounts = mountinfo.lines().filter(|line| line.contains(" - cgroup2 ")).filter_map(|line| {
-            let mut fields = line.split(' ').skip(3);
-            Some((Path::new(fields.next()?), Path::new(fields.next()?)))
-        });
+        let mut mounts = mountinfo
+            .lines()
+            .filter(|line| line.contains(" - cgroup2 "))
+            .filter_map(|line| {
+                let mut fields = line.split(' ').skip(3);
+                Some((Path::new(fields.next()?), Path::new(fields.next()?)))
+            });
         let Some(folder) = folder else {
             let (root, mount) = mounts.next().context(
                 "cgroup2 is not mounted. Run `sudo mkdir -p /sys/fs/cgroup/unified && \
                  sudo mount -t cgroup2 none /sys/fs/cgroup/unified`",
             )?;
-            return Ok(Self { folder: mount.into(), name: root.into() });
+            return Ok(Self {
+                folder: mount.into(),
+                name: root.into(),
+            });
         };
-        let not_cgroup = || format!("{} is not a cgroup2 folder; `findmnt -t cgroup2` shows the tree", folder.display());
+        let not_cgroup = || {
+            format!(
+                "{} is not a cgroup2 folder; `findmnt -t cgroup2` shows the tree",
+                folder.display()
+            )
+        };
         let folder = folder.canonicalize().with_context(not_cgroup)?;
         let name = mounts
             .find_map(|(root, mount)| Some(root.join(folder.strip_prefix(mount).ok()?)))
@@ -41,6 +52,8 @@ impl Cgroup {
         let cgroups = fs::read_to_string(format!("/proc/{pid}/cgroup"))?;
         let name = cgroups.lines().find_map(|line| line.strip_prefix("0::"));
         // A cgroup outside this cgroup namespace is shown as a path that climbs.
-        Ok(name.is_some_and(|name| !name.starts_with("/..") && Path::new(name).starts_with(&self.name)))
+        Ok(name.is_some_and(|name| {
+            !name.starts_with("/..") && Path::new(name).starts_with(&self.name)
+        }))
     }
 }

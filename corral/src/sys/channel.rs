@@ -24,12 +24,24 @@ pub struct Channel(AsyncFd<OwnedFd>);
 pub struct Listener(AsyncFd<OwnedFd>);
 
 /// Names the socket through its open folder, since a socket's path may be only 107 bytes long.
-fn with_address(path: &Path, act: fn(&OwnedFd, &SocketAddrUnix) -> rustix::io::Result<()>) -> io::Result<OwnedFd> {
+fn with_address(
+    path: &Path,
+    act: fn(&OwnedFd, &SocketAddrUnix) -> rustix::io::Result<()>,
+) -> io::Result<OwnedFd> {
     let folder = File::open(path.parent().ok_or(io::ErrorKind::InvalidInput)?)?;
     let name = path.file_name().ok_or(io::ErrorKind::InvalidInput)?;
-    let short = Path::new("/proc/self/fd").join(folder.as_raw_fd().to_string()).join(name);
+    let short = Path::new("/proc/self/fd")
+        .join(folder.as_raw_fd().to_string())
+        .join(name);
     let socket = net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, FLAGS, None)?;
-    act(&socket, &SocketAddrUnix::new(if path.as_os_str().len() < 100 { path } else { &short })?)?;
+    act(
+        &socket,
+        &SocketAddrUnix::new(if path.as_os_str().len() < 100 {
+            path
+        } else {
+            &short
+        })?,
+    )?;
     Ok(socket)
 }
 
@@ -39,7 +51,7 @@ impl Listener {
         super::files::remove_if_present(path)?;
         let socket = with_address(path, |socket, address| net::bind(socket, address))?;
         net::listen(&socket, 1024)?;
-        Ok(Self(AsyncFd::new(socket)?))
+        Ok(Self(super::poll::register(socket)?))
     }
 
     pub async fn accept(&self) -> io::Result<Channel> {
@@ -50,11 +62,13 @@ impl Listener {
 
 impl Channel {
     pub fn connect(path: &Path) -> io::Result<Self> {
-        Self::from_descriptor(with_address(path, |socket, address| net::connect(socket, address))?)
+        Self::from_descriptor(with_address(path, |socket, address| {
+            net::connect(socket, address)
+        })?)
     }
 
     pub fn from_descriptor(socket: OwnedFd) -> io::Result<Self> {
-        Ok(Self(AsyncFd::new(socket)?))
+        Ok(Self(super::poll::register(socket)?))
     }
 
     /// For moving the channel to another runtime.
@@ -68,12 +82,20 @@ impl Channel {
 
     pub async fn send(&self, message: &[u8], descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
         let send = |socket: &OwnedFd| {
-            let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
+            let mut space =
+                [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
             let mut control = SendAncillaryBuffer::new(&mut space);
-            if !descriptors.is_empty() && !control.push(SendAncillaryMessage::ScmRights(descriptors)) {
+            if !descriptors.is_empty()
+                && !control.push(SendAncillaryMessage::ScmRights(descriptors))
+            {
                 return Err(io::ErrorKind::InvalidInput.into());
             }
-            net::sendmsg(socket, &[IoSlice::new(message)], &mut control, SendFlags::NOSIGNAL)?;
+            net::sendmsg(
+                socket,
+                &[IoSlice::new(message)],
+                &mut control,
+                SendFlags::NOSIGNAL,
+            )?;
             Ok(())
         };
         self.0.async_io(Interest::WRITABLE, send).await
@@ -83,7 +105,8 @@ impl Channel {
     pub async fn receive(&self) -> io::Result<Option<(Vec<u8>, Vec<OwnedFd>)>> {
         let receive = |socket: &OwnedFd| {
             let mut message = vec![0; MAX_MESSAGE];
-            let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
+            let mut space =
+                [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
             let mut control = RecvAncillaryBuffer::new(&mut space);
             let buffers = &mut [IoSliceMut::new(&mut message)];
             let received = net::recvmsg(socket, buffers, &mut control, RecvFlags::CMSG_CLOEXEC)?;
@@ -93,8 +116,13 @@ impl Channel {
                     descriptors.extend(rights);
                 }
             }
-            if received.flags.intersects(ReturnFlags::TRUNC | ReturnFlags::CTRUNC) {
-                let limits = format!("the message is over {MAX_MESSAGE} bytes or {MAX_DESCRIPTORS} descriptors");
+            if received
+                .flags
+                .intersects(ReturnFlags::TRUNC | ReturnFlags::CTRUNC)
+            {
+                let limits = format!(
+                    "the message is over {MAX_MESSAGE} bytes or {MAX_DESCRIPTORS} descriptors"
+                );
                 return Err(io::Error::new(io::ErrorKind::InvalidData, limits));
             }
             message.truncate(received.bytes);

@@ -10,12 +10,28 @@ use std::{
 
 /// Starts `command` in a session of its own, with its diagnostics in a new file at `log`.
 pub fn spawn(command: &mut Command, log: &Path) -> io::Result<Child> {
-    let log = File::options().write(true).create(true).truncate(true).mode(0o600).open(log)?;
-    command.current_dir("/").stdin(Stdio::null()).stdout(Stdio::null()).stderr(log);
+    let log = File::options()
+        .write(true)
+        .create(true)
+        .truncate(true)
+        .mode(0o600)
+        .open(log)?;
+    command
+        .current_dir("/")
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(log);
     let detach = || {
         // An inherited pipe would keep whoever reads it waiting for as long as the daemon lives.
         // SAFETY: this only sets a flag on descriptors.
-        unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) };
+        unsafe {
+            libc::syscall(
+                libc::SYS_close_range,
+                3,
+                u32::MAX,
+                libc::CLOSE_RANGE_CLOEXEC,
+            )
+        };
         Ok(rustix::process::setsid().map(drop)?)
     };
     // SAFETY: `detach` makes two system calls and allocates nothing.
@@ -25,5 +41,8 @@ pub fn spawn(command: &mut Command, log: &Path) -> io::Result<Child> {
 /// This program's path, also after an upgrade has replaced the file.
 pub fn own_program() -> io::Result<PathBuf> {
     let path = std::env::current_exe()?;
-    Ok(path.to_str().and_then(|path| path.strip_suffix(" (deleted)")).map_or_else(|| path.clone(), PathBuf::from))
+    Ok(path
+        .to_str()
+        .and_then(|path| path.strip_suffix(" (deleted)"))
+        .map_or_else(|| path.clone(), PathBuf::from))
 }

@@ -32,7 +32,9 @@ pub fn write_private(path: &Path, contents: &[u8]) -> Result<()> {
 pub fn read_if_present(path: &Path) -> Result<Option<String>> {
     match fs::read_to_string(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        text => text.map(Some).with_context(|| format!("cannot read {}", path.display())),
+        text => text
+            .map(Some)
+            .with_context(|| format!("cannot read {}", path.display())),
     }
 }
 
@@ -46,7 +48,11 @@ pub fn remove_if_present(path: &Path) -> io::Result<()> {
 /// Opens a file that exists only to be locked.
 pub fn open_lock(path: &Path) -> Result<File> {
     create_private_folder(path.parent().context("a file needs a folder")?)?;
-    let opened = File::options().append(true).create(true).mode(0o600).open(path);
+    let opened = File::options()
+        .append(true)
+        .create(true)
+        .mode(0o600)
+        .open(path);
     opened.with_context(|| format!("cannot open {}", path.display()))
 }
 

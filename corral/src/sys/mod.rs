@@ -10,6 +10,7 @@ pub mod daemon;
 pub mod files;
 pub mod namespace;
 pub mod nft;
+pub mod poll;
 pub mod privilege;
 pub mod process;
 pub mod socket;

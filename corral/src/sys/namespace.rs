@@ -33,7 +33,9 @@ impl Namespace {
         while !user.is(&ours)? {
             let mut uid: libc::uid_t = 0;
             // SAFETY: this request writes one uid_t.
-            checked(unsafe { libc::ioctl(user.0.as_raw_fd(), libc::NS_GET_OWNER_UID, &raw mut uid) })?;
+            checked(unsafe {
+                libc::ioctl(user.0.as_raw_fd(), libc::NS_GET_OWNER_UID, &raw mut uid)
+            })?;
             owner = Some(uid);
             user = user.owning_user_namespace()?;
         }
@@ -49,7 +51,10 @@ impl Namespace {
 
     /// Moves the calling thread, which must be one made for the purpose.
     pub fn enter_network(&self) -> io::Result<()> {
-        Ok(rustix::thread::move_into_link_name_space(self.0.as_fd(), Some(LinkNameSpaceType::Network))?)
+        Ok(rustix::thread::move_into_link_name_space(
+            self.0.as_fd(),
+            Some(LinkNameSpaceType::Network),
+        )?)
     }
 }
 
@@ -66,5 +71,9 @@ pub fn enter_new_network() -> io::Result<()> {
 }
 
 pub(super) fn checked(result: i32) -> io::Result<i32> {
-    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
+    if result < 0 {
+        Err(io::Error::last_os_error())
+    } else {
+        Ok(result)
+    }
 }

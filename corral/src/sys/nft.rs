@@ -16,7 +16,8 @@ pub struct Log(pub u16);
 
 fn allocate(name: &CStr) -> NonNull<sys::nftnl_expr> {
     // SAFETY: the name is a C string.
-    NonNull::new(unsafe { sys::nftnl_expr_alloc(name.as_ptr()) }).expect("libnftnl 1.1.2 has this expression")
+    NonNull::new(unsafe { sys::nftnl_expr_alloc(name.as_ptr()) })
+        .expect("libnftnl 1.1.2 has this expression")
 }
 
 impl Expression for Tproxy {
@@ -37,7 +38,13 @@ impl Expression for Log {
     fn to_expr(&self, _: &Rule) -> NonNull<sys::nftnl_expr> {
         let expression = allocate(c"log");
         // SAFETY: the expression is live, and the attribute is 16 bits wide.
-        unsafe { sys::nftnl_expr_set_u16(expression.as_ptr(), sys::NFTNL_EXPR_LOG_GROUP as u16, self.0) };
+        unsafe {
+            sys::nftnl_expr_set_u16(
+                expression.as_ptr(),
+                sys::NFTNL_EXPR_LOG_GROUP as u16,
+                self.0,
+            )
+        };
         expression
     }
 }

@@ -21,8 +21,14 @@ impl ProcessId {
         let stat = fs::read(format!("/proc/{pid}/stat"))?;
         // The process chooses its own name, which ends at the last bracket.
         let stat = String::from_utf8_lossy(&stat);
-        let started = stat.rsplit(')').next().and_then(|rest| rest.split_whitespace().nth(19)?.parse().ok());
-        Ok(Self { pid, started: started.ok_or(io::ErrorKind::InvalidData)? })
+        let started = stat
+            .rsplit(')')
+            .next()
+            .and_then(|rest| rest.split_whitespace().nth(19)?.parse().ok());
+        Ok(Self {
+            pid,
+            started: started.ok_or(io::ErrorKind::InvalidData)?,
+        })
     }
 
     /// A pidfd, if the process is still the one named and still runs.
@@ -34,10 +40,15 @@ impl ProcessId {
 }
 
 pub fn is_running(pidfd: &OwnedFd) -> bool {
-    poll(&mut [PollFd::new(pidfd, PollFlags::IN)], Some(&Timespec::default())) == Ok(0)
+    poll(
+        &mut [PollFd::new(pidfd, PollFlags::IN)],
+        Some(&Timespec::default()),
+    ) == Ok(0)
 }
 
 /// Changes at every boot, when pids and start times begin again.
 pub fn boot_id() -> io::Result<String> {
-    Ok(fs::read_to_string("/proc/sys/kernel/random/boot_id")?.trim().into())
+    Ok(fs::read_to_string("/proc/sys/kernel/random/boot_id")?
+        .trim()
+        .into())
 }

@@ -31,7 +31,15 @@ fn option<T: Pod>(socket: impl AsFd, name: i32) -> io::Result<T> {
 /// The number by which eBPF programs know the calling thread's network namespace.
 pub fn namespace_cookie() -> io::Result<u64> {
     const SO_NETNS_COOKIE: i32 = 71;
-    option(net::socket_with(AddressFamily::UNIX, SocketType::DGRAM, SocketFlags::CLOEXEC, None)?, SO_NETNS_COOKIE)
+    option(
+        net::socket_with(
+            AddressFamily::UNIX,
+            SocketType::DGRAM,
+            SocketFlags::CLOEXEC,
+            None,
+        )?,
+        SO_NETNS_COOKIE,
+    )
 }
 
 /// How many messages the kernel has dropped because the socket's buffer was full.
@@ -42,19 +50,37 @@ pub fn dropped_messages(socket: impl AsFd) -> io::Result<u32> {
 
 /// A TCP listener for connections that tproxy steers to it, whatever their address.
 pub fn transparent_listener(port: u16) -> io::Result<OwnedFd> {
-    let open = |family| net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, None);
+    let open = |family| {
+        net::socket_with(
+            family,
+            SocketType::STREAM,
+            SocketFlags::CLOEXEC | SocketFlags::NONBLOCK,
+            None,
+        )
+    };
     let (socket, address) = match open(AddressFamily::INET6) {
         Ok(socket) => {
             sockopt::set_ipv6_v6only(&socket, false)?;
             (socket, SocketAddr::from((Ipv6Addr::UNSPECIFIED, port)))
         }
-        Err(rustix::io::Errno::AFNOSUPPORT) => (open(AddressFamily::INET)?, (Ipv4Addr::UNSPECIFIED, port).into()),
+        Err(rustix::io::Errno::AFNOSUPPORT) => (
+            open(AddressFamily::INET)?,
+            (Ipv4Addr::UNSPECIFIED, port).into(),
+        ),
         Err(error) => return Err(error.into()),
     };
     // One flag serves both families.
     let on: i32 = 1;
     // SAFETY: the length is that of `on`.
-    checked(unsafe { libc::setsockopt(socket.as_raw_fd(), libc::SOL_IP, libc::IP_TRANSPARENT, (&raw const on).cast(), 4) })?;
+    checked(unsafe {
+        libc::setsockopt(
+            socket.as_raw_fd(),
+            libc::SOL_IP,
+            libc::IP_TRANSPARENT,
+            (&raw const on).cast(),
+            4,
+        )
+    })?;
     // Accepted sockets inherit this.
     sockopt::set_tcp_nodelay(&socket, true)?;
     net::bind(&socket, &address)?;

@@ -29,15 +29,25 @@ fn take_pipe() -> io::Result<(OwnedFd, OwnedFd)> {
 
 /// Moves everything from one socket to the other, then passes the end of the stream on.
 /// `reserve` is asked before a pipe is taken, and its result is held for as long as the pipe.
-pub async fn forward<Held>(from: &TcpStream, to: &TcpStream, reserve: impl Fn() -> io::Result<Held>) -> io::Result<()> {
+pub async fn forward<Held>(
+    from: &TcpStream,
+    to: &TcpStream,
+    reserve: impl Fn() -> io::Result<Held>,
+) -> io::Result<()> {
     loop {
         from.readable().await?;
         let _held = reserve()?;
         let (output, input) = take_pipe()?;
-        let filled = from.try_io(Interest::READABLE, || Ok(splice(from, None, &input, None, PIPE_BYTES, FLAGS)?));
+        let filled = from.try_io(Interest::READABLE, || {
+            Ok(splice(from, None, &input, None, PIPE_BYTES, FLAGS)?)
+        });
         let mut left = *filled.as_ref().unwrap_or(&0);
         while left > 0 {
-            left -= to.async_io(Interest::WRITABLE, || Ok(splice(&output, None, to, None, left, FLAGS)?)).await?;
+            left -= to
+                .async_io(Interest::WRITABLE, || {
+                    Ok(splice(&output, None, to, None, left, FLAGS)?)
+                })
+                .await?;
         }
         SPARE.with_borrow_mut(|spare| {
             if spare.len() < SPARE_PIPES {

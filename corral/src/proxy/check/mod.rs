@@ -32,11 +32,16 @@ pub struct Context<'a> {
 }
 
 /// The request to send, if it passes.
-pub async fn body(check: Check, request: Request<Body>, context: Context<'_>) -> Result<Request<Body>, Stop> {
+pub async fn body(
+    check: Check,
+    request: Request<Body>,
+    context: Context<'_>,
+) -> Result<Request<Body>, Stop> {
     if check == Check::ModelFetch && request.body().is_end_stream() {
         return Ok(request);
     }
-    let request = hudsucker::decode_request(request).map_err(|_| Refusal::new("the body has an encoding that corral cannot read"))?;
+    let request = hudsucker::decode_request(request)
+        .map_err(|_| Refusal::new("the body has an encoding that corral cannot read"))?;
     if check == Check::Push {
         return push::check(request, context).await;
     }
@@ -44,12 +49,20 @@ pub async fn body(check: Check, request: Request<Body>, context: Context<'_>) ->
     let mut held = Held::new(context.quota)?;
     while held.read_more(&mut body, MAX_BODY).await? {}
     match check {
-        Check::GraphQl if head.uri.query().is_some() => return Err(Refusal::new("a GraphQL request belongs in the body").into()),
-        Check::GraphQl => graphql::refuse_writes(&held.bytes, context.view.policy.permits(Permit::PullRequests))?,
+        Check::GraphQl if head.uri.query().is_some() => {
+            return Err(Refusal::new("a GraphQL request belongs in the body").into());
+        }
+        Check::GraphQl => graphql::refuse_writes(
+            &held.bytes,
+            context.view.policy.permits(Permit::PullRequests),
+        )?,
         _ => model::refuse_fetching(&held.bytes)?,
     }
     head.headers.insert(CONTENT_LENGTH, held.bytes.len().into());
-    Ok(Request::from_parts(head, http_body_util::Full::new(Bytes::from_owner(held)).into()))
+    Ok(Request::from_parts(
+        head,
+        http_body_util::Full::new(Bytes::from_owner(held)).into(),
+    ))
 }
 
 /// The part of a body that has been read, counted against the sandbox's quota.
@@ -60,7 +73,12 @@ struct Held {
 
 impl Held {
     fn new(quota: &Arc<Quota>) -> Result<Self, Refusal> {
-        Ok(Self { bytes: Vec::new(), lease: quota.take(Resource::Bytes, 0).map_err(|error| Refusal::new(error.to_string()))? })
+        Ok(Self {
+            bytes: Vec::new(),
+            lease: quota
+                .take(Resource::Bytes, 0)
+                .map_err(|error| Refusal::new(error.to_string()))?,
+        })
     }
 
     /// Returns false at the body's end.
@@ -68,11 +86,19 @@ impl Held {
         let Some(frame) = body.frame().await else {
             return Ok(false);
         };
-        let data = frame.map_err(|_| Refusal::new("the body broke off, or is not in its stated encoding"))?.into_data().unwrap_or_default();
+        let data = frame
+            .map_err(|_| Refusal::new("the body broke off, or is not in its stated encoding"))?
+            .into_data()
+            .unwrap_or_default();
         if self.bytes.len() + data.len() > limit {
-            return Err(Refusal::new(format!("the part of the body that must be checked is over {} MB", limit >> 20)));
+            return Err(Refusal::new(format!(
+                "the part of the body that must be checked is over {} MB",
+                limit >> 20
+            )));
         }
-        self.lease.grow(data.len()).map_err(|error| Refusal::new(error.to_string()))?;
+        self.lease
+            .grow(data.len())
+            .map_err(|error| Refusal::new(error.to_string()))?;
         self.bytes.extend_from_slice(&data);
         Ok(true)
     }

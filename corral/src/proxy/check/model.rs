@@ -11,12 +11,20 @@ use crate::policy::Refusal;
 pub fn refuse_fetching(body: &[u8]) -> Result<(), Refusal> {
     let found = Cell::new(None);
     let mut input = serde_json::Deserializer::from_slice(body);
-    let walked = Walk { key: Key::Root, within: Key::Root, found: &found }.deserialize(&mut input).and_then(|_| input.end());
+    let walked = Walk {
+        key: Key::Root,
+        within: Key::Root,
+        found: &found,
+    }
+    .deserialize(&mut input)
+    .and_then(|_| input.end());
     let reason = match found.get() {
         Some(what) => format!("the request has {what}, so the provider would fetch from elsewhere"),
         // However leniently it is read, text without these holds no object and no URL.
         None if walked.is_ok() || !body.iter().any(|byte| b"{%/".contains(byte)) => return Ok(()),
-        None => "the body is not JSON, so corral cannot tell whether it names a URL to fetch".into(),
+        None => {
+            "the body is not JSON, so corral cannot tell whether it names a URL to fetch".into()
+        }
     };
     Err(Refusal::allowed_by(reason, "@model-fetch", ""))
 }
@@ -44,10 +52,22 @@ enum Key {
 impl Key {
     /// Providers differ in whether they mind case and underscores.
     fn of(name: &str) -> Self {
-        let letters = name.chars().filter(|letter| *letter != '_').flat_map(char::to_uppercase).flat_map(char::to_lowercase);
+        let letters = name
+            .chars()
+            .filter(|letter| *letter != '_')
+            .flat_map(char::to_uppercase)
+            .flat_map(char::to_lowercase);
         match letters.take(32).collect::<String>().as_str() {
-            "inputschema" | "inputexamples" | "outputschema" | "parameters" | "parametersjsonschema" | "schema" | "responseschema"
-            | "responsejsonschema" | "args" | "metadata" => Self::Opaque,
+            "inputschema"
+            | "inputexamples"
+            | "outputschema"
+            | "parameters"
+            | "parametersjsonschema"
+            | "schema"
+            | "responseschema"
+            | "responsejsonschema"
+            | "args"
+            | "metadata" => Self::Opaque,
             "input" => Self::Input,
             "content" => Self::Content,
             "tools" => Self::Tools,
@@ -55,11 +75,15 @@ impl Key {
             "model" | "models" => Self::Model,
             "source" => Self::Source,
             "url" => Self::Url,
-            "imageurl" | "fileurl" | "documenturl" | "videourl" | "audiourl" | "fileuri" => Self::Link,
+            "imageurl" | "fileurl" | "documenturl" | "videourl" | "audiourl" | "fileuri" => {
+                Self::Link
+            }
             "filedata" => Self::FileData,
             "externalwebaccess" => Self::WebAccess,
             "mcpservers" | "serverurl" | "connectorid" => Self::Remote("a remote MCP server"),
-            "urlcontext" | "plugins" | "websearchoptions" | "searchparameters" => Self::Remote("a tool that fetches"),
+            "urlcontext" | "plugins" | "websearchoptions" | "searchparameters" => {
+                Self::Remote("a tool that fetches")
+            }
             "networkpolicy" => Self::Remote("a hosted container with a network"),
             _ => Self::Other,
         }
@@ -117,13 +141,23 @@ impl<'de> Visitor<'de> for Walk<'_> {
                 map.next_value::<IgnoredAny>()?;
                 continue;
             }
-            let note = map.next_value_seed(Walk { key, within: self.key, ..self })?;
+            let note = map.next_value_seed(Walk {
+                key,
+                within: self.key,
+                ..self
+            })?;
             opens_pages |= note == Note::OpensPages;
             if key == Key::WebAccess {
-                offline = Some(offline.unwrap_or(true) && note == Note::False && name == "external_web_access");
+                offline = Some(
+                    offline.unwrap_or(true) && note == Note::False && name == "external_web_access",
+                );
             }
         }
-        if opens_pages && offline != Some(true) { self.stop("a web search that opens live pages") } else { Ok(Note::Nothing) }
+        if opens_pages && offline != Some(true) {
+            self.stop("a web search that opens live pages")
+        } else {
+            Ok(Note::Nothing)
+        }
     }
 
     fn visit_seq<S: SeqAccess<'de>>(self, mut items: S) -> Result<Note, S::Error> {
@@ -132,18 +166,35 @@ impl<'de> Visitor<'de> for Walk<'_> {
     }
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<Note, E> {
-        let has = |words: &[&str]| words.iter().any(|word| text.to_ascii_lowercase().contains(word));
+        let has = |words: &[&str]| {
+            words
+                .iter()
+                .any(|word| text.to_ascii_lowercase().contains(word))
+        };
         match (self.key, self.within) {
             (Key::Remote(what), _) => self.stop(what),
             (Key::Type, Key::Tools) if has(&["mcp"]) => self.stop("a remote MCP server"),
-            (Key::Type, Key::Tools) if has(&["fetch", "url", "brows", "visit"]) => self.stop("a tool that fetches"),
+            (Key::Type, Key::Tools) if has(&["fetch", "url", "brows", "visit"]) => {
+                self.stop("a tool that fetches")
+            }
             // Anthropic's dated search tools take a query and open nothing of the caller's choice.
-            (Key::Type, Key::Tools) if has(&["web_search"]) && !text.strip_prefix("web_search_").is_some_and(|date| date.parse::<u32>().is_ok()) => {
+            (Key::Type, Key::Tools)
+                if has(&["web_search"])
+                    && !text
+                        .strip_prefix("web_search_")
+                        .is_some_and(|date| date.parse::<u32>().is_ok()) =>
+            {
                 Ok(Note::OpensPages)
             }
-            (Key::Model, Key::Root) if has(&[":online", "compound", "deep-research"]) => self.stop("a model that browses"),
-            (Key::Link, _) | (Key::Url, Key::Link | Key::Source) if !text.starts_with("data:") => self.stop("a URL as input"),
-            (Key::FileData, _) if !text.starts_with("data:") && text.contains(':') => self.stop("a URL as input"),
+            (Key::Model, Key::Root) if has(&[":online", "compound", "deep-research"]) => {
+                self.stop("a model that browses")
+            }
+            (Key::Link, _) | (Key::Url, Key::Link | Key::Source) if !text.starts_with("data:") => {
+                self.stop("a URL as input")
+            }
+            (Key::FileData, _) if !text.starts_with("data:") && text.contains(':') => {
+                self.stop("a URL as input")
+            }
             _ => Ok(Note::Nothing),
         }
     }

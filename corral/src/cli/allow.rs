@@ -1,0 +1,170 @@
+//! `corral allow` and `corral deny`.
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use jiff::{Span, ZonedDateTime};
+
+use super::{output, rules};
+use crate::{
+    policy::{Effect, HTTPS, Host, Options, Origin, Rule, Statement, special_range},
+    sandbox::{Place, network},
+    settings::rules::RuleFile,
+};
+
+const FORMS: &str = "\
+Rules:
+  example.com  '*.example.com'          ports 80 and 443
+  db.example.com:5432                   that TCP port
+  'GET https://example.com/docs/**'     that method and path
+  203.0.113.7:22  203.0.113.0/24:22     an address or a range
+  host:5432                             your own loopback, as host.corral.internal:5432
+  'push owner/repo:feature/*'           pushes to GitHub
+  @go                                   a group; see `corral groups`";
+
+#[derive(Args)]
+#[command(after_help = FORMS)]
+pub struct Allow {
+    #[command(flatten)]
+    change: Change,
+    /// Relay as bytes, unread: for pinned certificates and mutual TLS. No credential is put in
+    #[arg(long)]
+    tunnel: bool,
+    /// The destination may be a private address, such as one on a VPN
+    #[arg(long)]
+    private: bool,
+}
+
+#[derive(Args)]
+#[command(after_help = FORMS)]
+pub struct Deny {
+    #[command(flatten)]
+    change: Change,
+}
+
+#[derive(Args)]
+struct Change {
+    #[arg(required = true, value_name = "RULE")]
+    rules: Vec<Rule>,
+    /// For every project, not only this one
+    #[arg(long)]
+    global: bool,
+    /// Only for a while, such as 10m or 2h
+    #[arg(long = "for", value_name = "TIME")]
+    duration: Option<Span>,
+}
+
+impl Allow {
+    pub async fn run(self) -> Result<()> {
+        for rule in &self.change.rules {
+            let whole_hosts = matches!(rule, Rule::Traffic(traffic) if !traffic.is_per_request());
+            ensure!(
+                whole_hosts || !self.tunnel,
+                "a tunnel is not read, so it cannot be for {rule}; name a host"
+            );
+        }
+        let place = self
+            .change
+            .apply(
+                Effect::Allow,
+                Options {
+                    tunnel: self.tunnel,
+                    private: self.private,
+                    until: None,
+                },
+            )
+            .await?;
+        let policy = rules::in_force(&place).await?;
+        for rule in &self.change.rules {
+            let Some((host, port)) = (match rule {
+                Rule::Traffic(traffic) => traffic
+                    .hosts
+                    .single()
+                    .map(|host| (host, traffic.port.unwrap_or(HTTPS))),
+                _ => None,
+            }) else {
+                continue;
+            };
+            if let Some(denial) = policy.denial(&host, port) {
+                output::notice(&format!(
+                    "{rule} is still denied by {}; `corral rules rm` takes a rule out",
+                    denial.label
+                ));
+            } else if let Host::Address(address) = host
+                && let Some(kind) = special_range(address).filter(|_| !self.private)
+            {
+                output::notice(&format!(
+                    "{address} is a {kind} address, so it stays blocked unless you add --private"
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Deny {
+    pub async fn run(self) -> Result<()> {
+        self.change
+            .apply(Effect::Deny, Options::default())
+            .await
+            .map(drop)
+    }
+}
+
+impl Change {
+    async fn apply(&self, effect: Effect, mut options: Options) -> Result<Place> {
+        let place = Place::here()?;
+        if let Some(duration) = self.duration {
+            ensure!(
+                duration.is_positive(),
+                "--for takes a time from now, such as 10m"
+            );
+            options.until = Some(
+                ZonedDateTime::now()
+                    .checked_add(duration)
+                    .context("--for is too long")?
+                    .timestamp(),
+            );
+        }
+        let origin = if self.global {
+            Origin::Global
+        } else {
+            Origin::Project
+        };
+        let statements: Vec<_> = self
+            .rules
+            .iter()
+            .map(|rule| Statement {
+                effect,
+                rule: rule.clone(),
+                options,
+                origin,
+            })
+            .collect();
+        // A passing rule leaves a lasting one for when it has expired.
+        let outlasts = |old: &Statement| options.until.is_some() && old.options.until.is_none();
+        let keep = |old: &Statement| !self.rules.contains(&old.rule) || outlasts(old);
+        RuleFile::new(&place.paths, (!self.global).then_some(&place.project))
+            .edit(keep, &statements)?;
+        network::reload(&place.paths)
+            .await
+            .context("the rule is saved, but")?;
+        let verb = if effect == Effect::Allow {
+            "Allowed"
+        } else {
+            "Denied"
+        };
+        let scope = if self.global {
+            "everywhere"
+        } else {
+            "for this project"
+        };
+        statements.iter().try_for_each(|statement| {
+            output::say(&format!(
+                "{verb} {}{} {scope}.",
+                statement.rule,
+                rules::flags(&options)
+            ))
+        })?;
+        Ok(place)
+    }
+}

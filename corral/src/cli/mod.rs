@@ -1,0 +1,144 @@
+//! Arguments and output, a file for each command or pair of them.
+//!
+//! Runs as whoever typed it. Text that a sandbox could have chosen goes through [`output::text`].
+
+mod allow;
+mod blocked;
+mod build;
+mod check;
+mod daemons;
+mod init;
+mod log;
+mod output;
+mod remove;
+mod rules;
+mod run;
+mod secret;
+
+use std::{io, process::ExitCode};
+
+use anyhow::Result;
+use clap::Parser;
+use tracing_subscriber::EnvFilter;
+
+/// The status when corral itself fails to run a command, as with `env` and `docker run`.
+const NOT_RUN: u8 = 125;
+
+/// Run coding agents unattended, behind a network boundary that the host enforces
+#[derive(Parser)]
+#[command(
+    name = "corral",
+    version,
+    after_help = "\
+Examples:
+  corral dev claude                 run an agent in this folder's sandbox
+  corral log --blocked              see what it was refused
+  corral allow docs.example.com     let it through, at once"
+)]
+enum Command {
+    /// Run an agent in this folder's sandbox
+    Dev(run::Dev),
+    /// Run any command in this folder's sandbox
+    Exec(run::Exec),
+    /// Open a shell in this folder's sandbox
+    Shell(run::Shell),
+
+    /// Allow traffic, at once
+    Allow(allow::Allow),
+    /// Deny traffic, whatever allows it, and end its open connections
+    Deny(allow::Deny),
+    /// Show every rule in force and where it came from
+    Rules(rules::Rules),
+    /// List the named groups of rules
+    Groups(rules::Groups),
+    /// Say what would happen to a request, and which rule decides
+    Check(check::Check),
+    /// Keep credentials on the host; the sandbox gets placeholders
+    #[command(subcommand)]
+    Secret(secret::Secret),
+    /// Show what was allowed and blocked
+    Log(log::Log),
+
+    /// Choose this folder's sandbox options, and create it
+    Init(init::Init),
+    /// Build the sandbox image
+    Build(build::Build),
+    /// Stop this folder's sandbox
+    Stop(remove::Stop),
+    /// Remove this folder's sandbox; the folder, rules, secrets and log stay
+    Rm(remove::Remove),
+
+    /// Run the privileged helper that wires sandboxes (needs root)
+    Netd(daemons::Netd),
+    /// Run the proxy in the foreground; it otherwise starts when needed
+    Proxy(daemons::Proxy),
+}
+
+impl Command {
+    async fn run(self) -> Result<u8> {
+        match self {
+            Self::Dev(command) => return command.run().await,
+            Self::Exec(command) => return command.run().await,
+            Self::Shell(command) => return command.run().await,
+            Self::Check(command) => return command.run().await,
+            Self::Allow(command) => command.run().await,
+            Self::Deny(command) => command.run().await,
+            Self::Rules(command) => command.run().await,
+            Self::Groups(command) => command.run(),
+            Self::Secret(command) => command.run().await,
+            Self::Log(command) => command.run().await,
+            Self::Init(command) => command.run().await,
+            Self::Build(command) => command.run().await,
+            Self::Stop(command) => command.run().await,
+            Self::Rm(command) => command.run().await,
+            Self::Netd(_) | Self::Proxy(_) => unreachable!("the daemons bring their own runtimes"),
+        }
+        .map(|()| 0)
+    }
+}
+
+pub fn main() -> ExitCode {
+    let command = Command::parse();
+    let level = if matches!(command, Command::Netd(_)) {
+        "warn,corral=info"
+    } else {
+        "error,corral=warn"
+    };
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| level.into());
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_ansi(false)
+        .with_writer(io::stderr)
+        .init();
+
+    let failure = if matches!(
+        command,
+        Command::Dev(_) | Command::Exec(_) | Command::Shell(_)
+    ) {
+        NOT_RUN
+    } else {
+        1
+    };
+    let status = match command {
+        Command::Netd(command) => command.run().map(|()| 0),
+        Command::Proxy(command) => command.run().map(|()| 0),
+        command => block_on(command.run()),
+    };
+    ExitCode::from(status.unwrap_or_else(|error| {
+        // `corral log | head` is no failure.
+        if error.downcast_ref::<output::Closed>().is_some() {
+            return 0;
+        }
+        output::error(&format!("{error:#}"));
+        failure
+    }))
+}
+
+fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    let result = runtime.block_on(work);
+    runtime.shutdown_background();
+    result
+}

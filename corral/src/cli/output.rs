@@ -1,0 +1,155 @@
+//! Writing to the user's terminal or pipe.
+
+use std::{
+    borrow::Cow,
+    fmt,
+    io::{self, IsTerminal, Write},
+};
+
+use anstyle::{AnsiColor, Style};
+use anyhow::{Result, ensure};
+use serde::Serialize;
+
+pub const BOLD: Style = Style::new().bold();
+pub const DIM: Style = Style::new().dimmed();
+pub const GOOD: Style = AnsiColor::Green.on_default();
+pub const BAD: Style = AnsiColor::Red.on_default();
+
+/// Whoever read stdout has stopped.
+#[derive(Debug)]
+pub struct Closed;
+
+impl fmt::Display for Closed {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str("stdout is closed")
+    }
+}
+
+impl std::error::Error for Closed {}
+
+/// Control characters, and those that reorder a line.
+fn is_active(letter: char) -> bool {
+    letter.is_control()
+        || matches!(letter, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+fn escape<'a>(raw: &'a str, escaped: impl Fn(char) -> String) -> Cow<'a, str> {
+    if !raw.contains(is_active) {
+        return raw.into();
+    }
+    raw.chars()
+        .map(|letter| {
+            if is_active(letter) {
+                escaped(letter)
+            } else {
+                letter.into()
+            }
+        })
+        .collect()
+}
+
+/// Makes any text safe to show on one line.
+pub fn text(raw: &str) -> Cow<'_, str> {
+    escape(raw, |letter| letter.escape_default().to_string())
+}
+
+/// Stdout, buffered, and with colours only where they are wanted.
+pub struct Out(anstream::AutoStream<Box<dyn Write>>);
+
+impl Out {
+    pub fn new() -> Self {
+        let buffered: Box<dyn Write> = Box::new(io::BufWriter::new(io::stdout()));
+        Self(anstream::AutoStream::new(
+            buffered,
+            anstream::AutoStream::choice(&io::stdout()),
+        ))
+    }
+
+    pub fn line(&mut self, line: impl fmt::Display) -> Result<()> {
+        writeln!(self.0, "{line}").map_err(failure)
+    }
+
+    pub fn json(&mut self, value: &impl Serialize) -> Result<()> {
+        self.line(escape(&serde_json::to_string(value)?, |letter| {
+            format!("\\u{:04x}", u32::from(letter))
+        }))
+    }
+
+    /// Rows of plain text, in columns.
+    pub fn table<const N: usize>(
+        &mut self,
+        heading: [&str; N],
+        rows: &[[String; N]],
+    ) -> Result<()> {
+        let width = |column: usize| {
+            rows.iter()
+                .map(|row| text(&row[column]).chars().count())
+                .fold(heading[column].len(), usize::max)
+                .min(72)
+        };
+        let widths: [usize; N] = std::array::from_fn(width);
+        let join = |cells: [&str; N]| {
+            cells
+                .iter()
+                .zip(widths)
+                .map(|(cell, width)| format!("{:width$}  ", text(cell)))
+                .collect::<String>()
+        };
+        self.line(format_args!("{BOLD}{}{BOLD:#}", join(heading).trim_end()))?;
+        rows.iter()
+            .try_for_each(|row| self.line(join(row.each_ref().map(String::as_str)).trim_end()))
+    }
+
+    pub fn flush(&mut self) -> Result<()> {
+        self.0.flush().map_err(failure)
+    }
+}
+
+fn failure(error: io::Error) -> anyhow::Error {
+    if error.kind() == io::ErrorKind::BrokenPipe {
+        Closed.into()
+    } else {
+        anyhow::Error::new(error).context("cannot write the output")
+    }
+}
+
+/// Prints one line of plain text.
+pub fn say(line: &str) -> Result<()> {
+    let mut out = Out::new();
+    out.line(text(line))?;
+    out.flush()
+}
+
+pub fn notice(message: &str) {
+    to_stderr(BOLD, message);
+}
+
+pub fn error(message: &str) {
+    to_stderr(BAD.bold(), message);
+}
+
+fn to_stderr(style: Style, message: &str) {
+    let lines: Vec<_> = message.lines().map(text).collect();
+    // With stderr gone, there is nobody to tell.
+    let _ = writeln!(
+        anstream::stderr(),
+        "{style}corral:{style:#} {}",
+        lines.join("\n")
+    );
+}
+
+/// Fails unless the user agrees. `flag` is how a script does.
+pub fn confirm(question: &str, flag: &str) -> Result<()> {
+    ensure!(
+        io::stdin().is_terminal(),
+        "{question} There is no terminal to ask on; to agree, add {flag}"
+    );
+    eprint!("{} [y/N] ", text(question));
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    ensure!(
+        matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"),
+        "nothing was changed"
+    );
+    Ok(())
+}

@@ -1,0 +1,164 @@
+//! `corral rules` and `corral groups`.
+
+use anyhow::{Result, ensure};
+use clap::{Args, Subcommand};
+use jiff::{Timestamp, tz::TimeZone};
+
+use super::output::{self, BOLD, DIM, Out};
+use crate::{
+    policy::{Effect, Options, Policy, Rule, Statement, groups},
+    sandbox::{Place, credentials, network},
+    settings::rules::RuleFile,
+};
+
+#[derive(Args)]
+#[command(args_conflicts_with_subcommands = true)]
+pub struct Rules {
+    #[command(subcommand)]
+    action: Option<Action>,
+    /// One JSON object a line
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Take a rule of yours out, whether it allows or denies
+    Rm {
+        rule: Rule,
+        /// From the rules for every project
+        #[arg(long)]
+        global: bool,
+    },
+}
+
+#[derive(Args)]
+pub struct Groups {}
+
+/// The policy for a command started here and now.
+pub async fn in_force(place: &Place) -> Result<Policy> {
+    let statements = [
+        RuleFile::new(&place.paths, None).read()?,
+        RuleFile::new(&place.paths, Some(&place.project)).read()?,
+    ]
+    .concat();
+    let credentials = credentials::hosts(place).await?;
+    Ok(Policy::new(
+        &statements,
+        |host| {
+            credentials
+                .values()
+                .flatten()
+                .any(|hosts| hosts.contains(host))
+        },
+        Timestamp::now(),
+    ))
+}
+
+pub fn flags(options: &Options) -> String {
+    let until = options.until.map(|until| {
+        format!(
+            " until {}",
+            until
+                .to_zoned_datetime(TimeZone::system())
+                .strftime("%F %T")
+        )
+    });
+    [
+        (options.tunnel, " --tunnel"),
+        (options.private, " --private"),
+    ]
+    .iter()
+    .filter(|flag| flag.0)
+    .map(|flag| flag.1)
+    .chain(until.as_deref())
+    .collect()
+}
+
+impl Rules {
+    pub async fn run(self) -> Result<()> {
+        let place = Place::here()?;
+        if let Some(Action::Rm { rule, global }) = self.action {
+            let removed = RuleFile::new(&place.paths, (!global).then_some(&place.project))
+                .edit(|old| old.rule != rule, &[])?;
+            let scope = if global {
+                "a global rule"
+            } else {
+                "a rule of this project (try --global)"
+            };
+            ensure!(
+                !removed.is_empty(),
+                "{rule} is not {scope}. To turn a default off, use `corral deny`"
+            );
+            network::reload(&place.paths).await?;
+            return output::say(&format!("Removed {rule}."));
+        }
+        let (policy, mut out) = (in_force(&place).await?, Out::new());
+        // What is shown must be what is in force, also after an edit by hand.
+        if let Err(error) = network::reload(&place.paths).await {
+            output::notice(&format!("{error:#}"));
+        }
+        for statement in policy.statements() {
+            if self.json {
+                out.json(statement)
+            } else {
+                describe(&mut out, statement)
+            }?;
+        }
+        if !self.json {
+            out.line(format_args!("All else is blocked. Your rules are in:"))?;
+            for scope in [None, Some(&place.project)] {
+                out.line(format_args!(
+                    "  {}",
+                    output::text(&place.paths.policy(scope).to_string_lossy())
+                ))?;
+            }
+        }
+        out.flush()
+    }
+}
+
+fn describe(
+    out: &mut Out,
+    Statement {
+        effect,
+        rule,
+        options,
+        origin,
+    }: &Statement,
+) -> Result<()> {
+    out.line(format_args!(
+        "{:5} {BOLD}{}{BOLD:#}{}  ({origin})",
+        effect.to_string(),
+        output::text(&rule.to_string()),
+        flags(options)
+    ))?;
+    match rule {
+        Rule::Group(group) if *effect == Effect::Allow => {
+            out.line(format_args!("        {DIM}{}{DIM:#}", group.about))?;
+            group
+                .allow
+                .iter()
+                .try_for_each(|traffic| out.line(format_args!("        {DIM}{traffic}{DIM:#}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+impl Groups {
+    pub fn run(self) -> Result<()> {
+        let row = |group: &crate::policy::Group| {
+            let on = [(group.default, "yes"), (group.model, "with a credential")]
+                .into_iter()
+                .find(|on| on.0)
+                .map_or("no", |on| on.1);
+            [format!("@{}", group.name), on.into(), group.about.clone()]
+        };
+        let mut out = Out::new();
+        out.table(
+            ["GROUP", "ON BY DEFAULT", "ALLOWS"],
+            &groups().iter().map(row).collect::<Vec<_>>(),
+        )?;
+        out.flush()
+    }
+}

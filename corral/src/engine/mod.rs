@@ -1,0 +1,153 @@
+//! Rootless podman and Docker, through their common API: containers, commands and images.
+//!
+//! Runs as the user, never as root. It trusts the engine, and distrusts all that comes out of a
+//! container.
+
+pub mod exec;
+mod find;
+pub mod image;
+mod seccomp;
+pub mod spec;
+mod terminal;
+
+use std::{collections::HashMap, path::PathBuf};
+
+use anyhow::{Context, Result};
+use bollard::{
+    Docker,
+    errors::Error,
+    query_parameters::{
+        CreateContainerOptions, ListContainersOptions, RemoveContainerOptions, StopContainerOptions,
+    },
+};
+
+use spec::Spec;
+
+const STOP_SECONDS: i32 = 3;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Podman,
+    Docker,
+}
+
+impl Kind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Podman => "podman",
+            Self::Docker => "docker",
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Engine {
+    pub kind: Kind,
+    pub socket: PathBuf,
+    api: Docker,
+}
+
+pub struct Container {
+    pub id: String,
+    pub labels: HashMap<String, String>,
+    /// Of its first process, on the host, while it runs.
+    pub pid: Option<u32>,
+}
+
+/// `None` where the engine has no such thing.
+fn found<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
+    match result {
+        Err(Error::DockerResponseServerError {
+            status_code: 404, ..
+        }) => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+impl Engine {
+    pub async fn inspect(&self, name: &str) -> Result<Option<Container>> {
+        let details = found(self.api.inspect_container(name, None).await)
+            .with_context(|| self.failed("look at the container"))?;
+        Ok(details.map(|details| Container {
+            id: details.id.unwrap_or_default(),
+            labels: details
+                .config
+                .and_then(|config| config.labels)
+                .unwrap_or_default(),
+            pid: details
+                .state
+                .filter(|state| state.running == Some(true))
+                .and_then(|state| state.pid?.try_into().ok()),
+        }))
+    }
+
+    /// The names of the containers that have this label.
+    pub async fn labelled(&self, label: &str) -> Result<Vec<String>> {
+        let filters = Some(HashMap::from([("label".into(), vec![label.into()])]));
+        let listed = self
+            .api
+            .list_containers(Some(ListContainersOptions {
+                all: true,
+                filters,
+                ..Default::default()
+            }))
+            .await;
+        let names = listed
+            .with_context(|| self.failed("list containers"))?
+            .into_iter()
+            .filter_map(|container| container.names?.pop());
+        Ok(names
+            .map(|name| name.trim_start_matches('/').into())
+            .collect())
+    }
+
+    pub async fn create(&self, spec: &Spec) -> Result<String> {
+        let options = CreateContainerOptions {
+            name: Some(spec.name.clone()),
+            ..Default::default()
+        };
+        let created = self
+            .api
+            .create_container(
+                Some(options),
+                spec.body(self.kind, &seccomp::option(self.kind, spec)?),
+            )
+            .await;
+        Ok(created
+            .with_context(|| self.failed("create the container"))?
+            .id)
+    }
+
+    pub async fn start(&self, id: &str) -> Result<()> {
+        self.api
+            .start_container(id, None)
+            .await
+            .map(drop)
+            .with_context(|| self.failed("start the container"))
+    }
+
+    pub async fn stop(&self, id: &str) -> Result<()> {
+        let options = StopContainerOptions {
+            t: Some(STOP_SECONDS),
+            ..Default::default()
+        };
+        found(self.api.stop_container(id, Some(options)).await)
+            .map(drop)
+            .with_context(|| self.failed("stop the container"))
+    }
+
+    pub async fn remove(&self, id: &str) -> Result<()> {
+        let options = RemoveContainerOptions {
+            force: true,
+            v: true,
+            ..Default::default()
+        };
+        found(self.api.remove_container(id, Some(options)).await)
+            .map(drop)
+            .with_context(|| self.failed("remove the container"))
+    }
+
+    fn failed(&self, what: &str) -> String {
+        format!("{} could not {what}", self.kind.name())
+    }
+}

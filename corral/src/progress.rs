@@ -1,0 +1,59 @@
+//! Showing a long step on stderr: a live line on a terminal, and one plain line elsewhere.
+
+use std::time::Duration;
+
+use indicatif::{ProgressBar, ProgressStyle};
+
+/// Cleared when dropped.
+pub struct Progress(ProgressBar);
+
+impl Progress {
+    pub fn lines(what: &str) -> Self {
+        Self::start(
+            ProgressBar::new_spinner(),
+            what,
+            "{spinner} {prefix}  {wide_msg:.dim}",
+        )
+    }
+
+    pub fn bytes(what: &str, total: Option<u64>) -> Self {
+        match total {
+            Some(total) => Self::start(
+                ProgressBar::new(total),
+                what,
+                "{prefix} {wide_bar} {bytes}/{total_bytes}",
+            ),
+            None => Self::start(
+                ProgressBar::new_spinner(),
+                what,
+                "{spinner} {prefix} {bytes}",
+            ),
+        }
+    }
+
+    fn start(bar: ProgressBar, what: &str, template: &str) -> Self {
+        let bar = bar
+            .with_style(ProgressStyle::with_template(template).expect("a constant"))
+            .with_prefix(what.to_owned());
+        if bar.is_hidden() {
+            eprintln!("{what}");
+        } else {
+            bar.enable_steady_tick(Duration::from_millis(100));
+        }
+        Self(bar)
+    }
+
+    pub fn say(&self, line: &str) {
+        self.0.set_message(line.replace(char::is_control, " "));
+    }
+
+    pub fn advance(&self, bytes: usize) {
+        self.0.inc(bytes as u64);
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        self.0.finish_and_clear();
+    }
+}

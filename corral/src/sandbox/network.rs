@@ -1,0 +1,124 @@
+//! Having the proxy serve a sandbox, and bringing the proxy back if it dies meanwhile.
+
+use std::{env, fs, path::PathBuf, time::Duration};
+
+use anyhow::{Context, Result, bail};
+
+use super::{Place, credentials};
+use crate::{
+    control::{
+        netd::{self, Pool},
+        proxy::{Attached, Client, Registration, Reply, Request, UpstreamProxy},
+    },
+    engine::{Engine, Kind},
+    settings::paths::Paths,
+    sys::process::{self, ProcessId},
+};
+
+const RETRY_TIME: Duration = Duration::from_millis(200);
+
+pub async fn require_netd() -> Result<()> {
+    netd::Client::connect()?
+        .ask(&netd::Request::Hello, &[])
+        .await
+        .map(drop)
+}
+
+/// A sandbox with both kernel layers in place and its rules in force.
+pub struct Link {
+    pub attached: Attached,
+    folder: PathBuf,
+    registration: Registration,
+    proxy: Client,
+}
+
+impl Link {
+    pub async fn attach(place: &Place, engine: &Engine, pid: u32, pool: Pool) -> Result<Self> {
+        let registration = Registration {
+            sandbox: place.sandbox.to_string(),
+            project: place.project.to_string(),
+            container: ProcessId::of(pid)
+                .context("the container's process is not on this machine, or has ended")?,
+            boot: process::boot_id()?,
+            pool,
+            engine_socket: (engine.kind == Kind::Docker).then(|| engine.socket.clone()),
+            remotes: place.remotes(),
+            upstream: upstream_proxy(),
+        };
+        let folder = place.paths.proxy();
+        let (proxy, attached) = attach(&folder, &registration).await?;
+        Ok(Self {
+            attached,
+            folder,
+            registration,
+            proxy,
+        })
+    }
+
+    /// Never returns. The caller's variables live only in the proxy's memory, so each new proxy
+    /// is given them again.
+    pub async fn keep_up(&self) -> std::convert::Infallible {
+        self.proxy.closed().await;
+        while self.registration.container.open().is_some() {
+            match attach(&self.folder, &self.registration).await {
+                Ok((proxy, _)) => proxy.closed().await,
+                Err(_) => tokio::time::sleep(RETRY_TIME).await,
+            }
+        }
+        std::future::pending().await
+    }
+}
+
+async fn attach(
+    folder: &std::path::Path,
+    registration: &Registration,
+) -> Result<(Client, Attached)> {
+    let proxy = Client::connect_or_start(folder).await?;
+    let request = Request::Attach {
+        registration: Box::new(registration.clone()),
+        variables: credentials::known_variables(),
+    };
+    match proxy.ask(&request).await? {
+        Reply::Attached(attached) => Ok((proxy, attached)),
+        _ => bail!("the proxy gave the wrong kind of answer; run `corral proxy stop`"),
+    }
+}
+
+/// With `forget`, the sandbox's names and placeholders go too.
+pub async fn detach(place: &Place, forget: bool) -> Result<()> {
+    if let Some(proxy) = Client::connect(&place.paths.proxy())? {
+        proxy
+            .ask(&Request::Detach {
+                sandbox: place.sandbox.to_string(),
+            })
+            .await?;
+    }
+    let folder = place.paths.proxy_sandbox(&place.sandbox);
+    if forget && folder.exists() {
+        fs::remove_dir_all(&folder)
+            .with_context(|| format!("cannot remove {}", folder.display()))?;
+    }
+    Ok(())
+}
+
+/// Puts changed rules and secrets in force in every running sandbox.
+pub async fn reload(paths: &Paths) -> Result<()> {
+    match Client::connect(&paths.proxy())? {
+        Some(proxy) => proxy.ask(&Request::Reload).await.map(drop),
+        None => Ok(()),
+    }
+}
+
+fn upstream_proxy() -> UpstreamProxy {
+    let first = |names: &[&str]| {
+        names
+            .iter()
+            .find_map(|name| env::var(name).ok().filter(|value| !value.is_empty()))
+            .unwrap_or_default()
+    };
+    UpstreamProxy {
+        https: first(&["https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY"]),
+        http: first(&["http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"]),
+        except: first(&["no_proxy", "NO_PROXY"]),
+    }
+}
