@@ -32,9 +32,13 @@ pub fn container(
     // While the pidfd's process runs, its pid cannot have named another in the reads above.
     ensure!(process::is_running(&pidfd), GONE);
 
-    for host in ["self", "1"] {
+    // Some systems hide their first process even from root.
+    for host in [Namespace::of("self", "net")?]
+        .into_iter()
+        .chain(Namespace::of(1, "net"))
+    {
         ensure!(
-            !network.is(&Namespace::of(host, "net")?)?,
+            !network.is(&host)?,
             "that process is in the host's network namespace"
         );
     }
