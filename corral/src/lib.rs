@@ -14,3 +14,4 @@ pub mod sandbox;
 pub mod secrets;
 pub mod settings;
 pub mod sys;
+pub mod workspace;

@@ -1,0 +1,159 @@
+//! The folder that a sandbox works on: what may be mounted, how commits cross, and what the user
+//! should look at afterwards.
+//!
+//! Runs as the user. It distrusts the work tree and the sandbox's git directory: it follows no link
+//! in them, runs nothing from them, and never has the host's git open the latter.
+#![forbid(unsafe_code)]
+
+mod beneath;
+mod disarm;
+mod dotfiles;
+mod eligible;
+mod events;
+mod git;
+mod git_config;
+mod guard;
+mod layout;
+mod mounts;
+mod notices;
+mod private;
+mod ref_watch;
+mod refs;
+mod relied_on;
+pub mod review;
+mod scrub;
+mod snapshot;
+mod store;
+mod sync;
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use sha2::{Digest, Sha256};
+
+pub use self::dotfiles::UserFolders;
+pub use self::eligible::OffLimits;
+pub use self::guard::{Findings, Guard};
+pub use self::layout::{Layout, Repository};
+pub use self::mounts::Mount;
+pub use self::notices::printable;
+pub use self::ref_watch::RefWatch;
+pub use self::sync::{Inside, Ran};
+use crate::sys::files;
+
+/// Where the sandbox sees the folder.
+pub const WORKSPACE: &str = "/workspace";
+/// Where it sees what the host hands it to read. No such path exists on the host.
+const FROM_HOST: &str = "/corral/from-host";
+
+#[derive(Clone, Debug)]
+pub struct Workspace {
+    root: PathBuf,
+    state: PathBuf,
+}
+
+impl Workspace {
+    /// `root` is a real path that `OffLimits` admitted. `state` is a folder for this workspace
+    /// alone, outside it.
+    pub fn new(root: PathBuf, state: PathBuf) -> Self {
+        Self { root, state }
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// Works out the mounts and makes what they need. Call it while the sandbox is stopped.
+    pub fn open(&self) -> Result<Layout> {
+        files::create_private_folder(&self.state)?;
+        self.close(&[])?;
+        let (layout, baseline) = std::thread::scope(|scope| {
+            let baseline = scope.spawn(|| self.start_review());
+            (Layout::discover(&self.root), baseline.join())
+        });
+        let layout = layout?;
+        baseline.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+        store::save(&self.state.join("layout.json"), &layout)?;
+        self.furnish(&layout)
+            .inspect_err(|_| drop(self.remove_targets()))?;
+        files::write_private(&self.open_marker(), b"")?;
+        Ok(layout)
+    }
+
+    /// What `open` last found.
+    pub fn layout(&self) -> Result<Option<Layout>> {
+        store::load(&self.state.join("layout.json"))
+    }
+
+    /// Whether a sandbox may have written in the folder since the last `close`.
+    pub fn is_open(&self) -> bool {
+        self.open_marker().exists()
+    }
+
+    /// Deals with whatever a sandbox left, once it has stopped or crashed. `unmounted` are the
+    /// mount points that the host replaced meanwhile.
+    pub fn close(&self, unmounted: &[PathBuf]) -> Result<()> {
+        if let Some(layout) = self
+            .layout()?
+            .filter(|_| self.is_open() && self.root.is_dir())
+        {
+            let mut guard = Guard::without_watches(&layout, unmounted)?;
+            let findings = guard.sweep();
+            let beyond_reach = self.neutralise(&guard, findings)?;
+            anyhow::ensure!(beyond_reach.is_empty(), "{}", beyond_reach.join("\n"));
+        }
+        self.remove_targets()?;
+        Ok(files::remove_if_present(&self.open_marker())?)
+    }
+
+    /// Switches off and reports what the guard found. Returns a sentence on each folder where it
+    /// could not; the sandbox must then stop.
+    pub fn neutralise(&self, guard: &Guard, mut findings: Findings) -> Result<Vec<String>> {
+        guard.disarm(&mut findings);
+        let checkouts: BTreeSet<_> = findings
+            .planted
+            .iter()
+            .map(|path| disarm::checkout_of(path))
+            .collect();
+        for path in checkouts {
+            self.notify(&format!(
+                "A new repository appeared in {0}. It works in the sandbox, but is switched off for git \
+                 on the host. If you trust it: corral review --restore {0}",
+                notices::word(&Path::new(".").join(path).to_string_lossy())
+            ))?;
+        }
+        let describe = |(path, error): &(PathBuf, std::io::Error)| {
+            let path = printable(&self.root.join(path).to_string_lossy());
+            format!(
+                "cannot check {path:.300} for repositories: {error}. Run no git there; remove it, or make it yours"
+            )
+        };
+        Ok(findings.beyond_reach.iter().take(5).map(describe).collect())
+    }
+
+    /// Gives a repository that the guard switched off to the host's git.
+    pub fn restore(&self, path: &Path) -> Result<()> {
+        disarm::restore(&beneath::Dir::open(&self.root)?, path)
+    }
+
+    fn open_marker(&self) -> PathBuf {
+        self.state.join("open")
+    }
+
+    fn read_only_dir(&self) -> PathBuf {
+        self.state.join("from-host")
+    }
+
+    fn private_dir(&self, repository: &Repository) -> PathBuf {
+        self.private_dirs().join(&repository.key)
+    }
+
+    fn ledger_path(&self, repository: &Repository) -> PathBuf {
+        self.state.join("ledgers").join(&repository.key)
+    }
+}
+
+fn digest(bytes: &[u8]) -> String {
+    hex::encode(Sha256::digest(bytes))
+}

@@ -1,0 +1,111 @@
+//! Before a sandbox is removed: saves the commits that only it has, and frees what it borrowed.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use anyhow::{Result, bail};
+
+use super::ledger::Reason;
+use super::{Inside, Round};
+use crate::workspace::beneath::Dir;
+use crate::workspace::refs::{Side, is_object_name, short};
+use crate::workspace::{Repository, Workspace};
+
+const MAX_STASH_LOG_BYTES: u64 = 1 << 20;
+
+impl Workspace {
+    /// Whether the sandbox may have commits that the host lacks. It needs no sandbox to tell.
+    pub fn has_unsaved(&self, repository: &Repository) -> bool {
+        let check = || -> Result<bool> {
+            let (ledger, private) = (
+                self.ledger(repository)?,
+                Dir::open(&self.private_dir(repository))?,
+            );
+            let sandbox = Side::of_sandbox(&private)?;
+            let aside = set_aside(&private);
+            let mut tips = sandbox
+                .refs
+                .values()
+                .chain(sandbox.commit())
+                .chain(aside.values());
+            Ok(tips.any(|tip| !ledger.pins.contains(tip)))
+        };
+        self.private_dir(repository).exists() && check().unwrap_or(true)
+    }
+
+    /// A last round, which also takes stashes and detached commits. Fails if any stays behind.
+    pub fn save_all(&self, repository: &Repository, inside: &dyn Inside) -> Result<()> {
+        let mut round = Round::begin(self, repository, inside)?;
+        let crossed = round.outward();
+        round.save()?;
+        crossed?;
+        let mut aside = set_aside(&round.private);
+        if let Some(commit) = round
+            .sandbox
+            .commit()
+            .filter(|_| round.sandbox.rebasing.is_some())
+        {
+            aside.insert("rebase".into(), commit.clone());
+        }
+        aside.retain(|_, object| !round.ledger.pins.contains(object));
+        round.import_large_files()?;
+        let refused = round.import(&aside.values().cloned().collect::<BTreeSet<_>>())?;
+        for (name, object) in &aside {
+            if let Some(why) = refused.get(object) {
+                bail!("the sandbox's {name} failed git's checks: {why}");
+            }
+            round.tell(&format!(
+                "The sandbox's {name} is at {}",
+                round.keep(name, object)?
+            ))?;
+        }
+        for (name, held) in &round.ledger.held {
+            if let Reason::Refused(why) = &held.reason {
+                bail!("the sandbox's {} failed git's checks: {why}", short(name));
+            }
+        }
+        Ok(())
+    }
+
+    /// Lets the host's gc have what the sandbox borrowed.
+    pub fn unpin(&self, repository: &Repository) -> Result<()> {
+        let git = repository.git(&self.root);
+        let deletions = git.run(&[
+            "for-each-ref",
+            "--format=delete %(refname)",
+            &repository.own_refs(),
+        ])?;
+        git.feed(&["update-ref", "--stdin"], deletions).map(drop)
+    }
+
+    /// The folder with the sandbox's git directories.
+    pub fn private_dirs(&self) -> std::path::PathBuf {
+        self.state.join("git")
+    }
+}
+
+/// Commits that are on no branch: stashes, and the HEADs of worktrees made inside.
+fn set_aside(private: &Dir) -> BTreeMap<String, String> {
+    let text = |path: &Path, limit| {
+        String::from_utf8_lossy(&private.read(path, limit).unwrap_or_default()).into_owned()
+    };
+    let log = text("logs/refs/stash".as_ref(), MAX_STASH_LOG_BYTES);
+    let stashes = log.lines().rev().filter_map(|line| line.split(' ').nth(1));
+    let mut found: BTreeMap<_, _> = stashes
+        .enumerate()
+        .map(|(at, object)| (format!("stash-{at}"), object.to_owned()))
+        .collect();
+    let worktrees = private
+        .sub("worktrees")
+        .and_then(|dir| dir.entries())
+        .unwrap_or_default();
+    for (at, worktree) in worktrees.iter().take(1000).enumerate() {
+        let head = text(
+            &Path::new("worktrees").join(&worktree.name).join("HEAD"),
+            4096,
+        );
+        found.insert(format!("worktree-{at}"), head.trim_end().to_owned());
+    }
+    found.retain(|_, object| is_object_name(object));
+    found
+}
