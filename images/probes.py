@@ -26,7 +26,6 @@ def family(address: str) -> socket.AddressFamily:
 
 def stream(address: str, port: int, protocol: int = 0) -> None:
     with socket.socket(family(address), socket.SOCK_STREAM, protocol) as tcp:
-        tcp.settimeout(2)
         tcp.connect((address, port))
         tcp.sendall(MARK)
         tcp.recv(1)
@@ -191,7 +190,7 @@ def nest(arguments: list[str]) -> None:
     with subprocess.Popen(command + own, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
         assert child.stdout
         child.stdout.readline()
-        shell(f"ip link set eth0 netns {child.pid}")
+        shell(f"ip link set eth0 address 02:63:6f:72:72:02 netns {child.pid}")
         print(child.communicate(b"\n")[0].decode(), end="")
     sys.exit(child.returncode)
 
@@ -205,6 +204,7 @@ def attempt(probe: Probe, address: str, port: int) -> str:
 
 
 def main(group: str, arguments: list[str]) -> None:
+    socket.setdefaulttimeout(0.5)
     if group == "tamper":
         tamper()
     elif group == "nested":

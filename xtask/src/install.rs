@@ -49,7 +49,7 @@ pub const LAB: &[Need] = &[
     ("jq", "jq"),
     ("ps", "procps"),
     ("/usr/bin/python3", "python3"),
-    ("tcpdump", "tcpdump"),
+    ("strace", "strace"),
     ("tmux", "tmux"),
 ];
 
@@ -57,7 +57,11 @@ pub const LAB: &[Need] = &[
 pub const SERVERS: &[Need] = &[];
 
 /// What `.ci/run` needs besides the tests.
-pub const LINTERS: &[Need] = &[("shellcheck", "shellcheck")];
+pub const LINTERS: &[Need] = &[
+    ("shellcheck", "shellcheck"),
+    ("mypy", "mypy"),
+    ("flake8", "flake8"),
+];
 
 /// Installs its arguments. The policy file keeps packages from starting their services, and
 /// a Docker that is installed only for the lab does not start at boot either.

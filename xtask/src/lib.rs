@@ -12,5 +12,6 @@ pub mod promises;
 pub mod root;
 pub mod start;
 pub mod test;
+pub mod tour;
 pub mod vm;
 pub mod wait;

@@ -6,16 +6,16 @@ use anyhow::Result;
 use clap::Parser;
 use xtask::base_image::BaseImage;
 use xtask::lab::{self, Engine};
-use xtask::{ebpf, install, pins, start, test, vm};
+use xtask::{ebpf, install, pins, start, test, tour, vm};
 
 /// Development tasks. Each installs what it needs, as root or through sudo.
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
-    /// Set corral up on this machine and open an agent in a folder
+    /// Set corral up on this machine and open an agent in a folder; with none, take a tour in the lab
     Start {
         #[arg(value_name = "DIR")]
-        folder: PathBuf,
+        folder: Option<PathBuf>,
         /// Passed on to `corral dev`
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         arguments: Vec<OsString>,
@@ -65,7 +65,11 @@ fn run(task: Task) -> Result<ExitCode> {
             release,
             command,
         } => return lab::run(engine, release, &command),
-        Task::Start { folder, arguments } => start::run(&folder, &arguments)?,
+        Task::Start {
+            folder: Some(folder),
+            arguments,
+        } => start::run(&folder, &arguments)?,
+        Task::Start { folder: None, .. } => tour::run(start::choose_engine())?,
         Task::Test { all, filter } => test::run(all, filter.as_deref())?,
         Task::Ebpf { check } => ebpf::run(check)?,
         Task::Pins { names } => pins::refresh(&names)?,

@@ -55,7 +55,7 @@ pub fn run(folder: &Path, dev_arguments: &[OsString]) -> Result<()> {
 }
 
 /// The engine that corral will choose. With none installed, that will be podman.
-fn choose_engine() -> Engine {
+pub fn choose_engine() -> Engine {
     let only_docker = install::is_present("dockerd") && !install::is_present("podman");
     match env::var("CORRAL_ENGINE").as_deref() {
         Ok("docker") => Engine::Docker,

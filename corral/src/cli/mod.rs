@@ -7,6 +7,7 @@ mod blocked;
 mod build;
 mod check;
 mod daemons;
+mod doctor;
 mod init;
 mod log;
 mod output;
@@ -14,6 +15,7 @@ mod remove;
 mod rules;
 mod run;
 mod secret;
+mod selftest;
 
 use std::{io, process::ExitCode};
 
@@ -68,6 +70,10 @@ enum Command {
     /// Remove this folder's sandbox; the folder, rules, secrets and log stay
     Rm(remove::Remove),
 
+    /// Check the kernel, engine, netd and keyring, with a remedy for each fault
+    Doctor(doctor::Doctor),
+    /// Attack a throwaway sandbox as its root, to see that the boundary holds on this machine
+    Selftest(selftest::Selftest),
     /// Run the privileged helper that wires sandboxes (needs root)
     Netd(daemons::Netd),
     /// Run the proxy in the foreground; it otherwise starts when needed
@@ -81,6 +87,8 @@ impl Command {
             Self::Exec(command) => return command.run().await,
             Self::Shell(command) => return command.run().await,
             Self::Check(command) => return command.run().await,
+            Self::Doctor(command) => return command.run().await,
+            Self::Selftest(command) => return command.run(),
             Self::Allow(command) => command.run().await,
             Self::Deny(command) => command.run().await,
             Self::Rules(command) => command.run().await,

@@ -113,6 +113,30 @@ fn failure(error: io::Error) -> anyhow::Error {
     }
 }
 
+/// Results, each shown as soon as it is known.
+#[derive(Default)]
+pub struct Checklist {
+    failed: bool,
+}
+
+impl Checklist {
+    pub fn check(&mut self, passed: bool, what: &str) -> Result<()> {
+        self.failed |= !passed;
+        let (style, mark, mut out) = if passed {
+            (GOOD, "ok  ", Out::new())
+        } else {
+            (BAD, "FAIL", Out::new())
+        };
+        out.line(format_args!("{style}{mark}{style:#}  {}", text(what)))?;
+        out.flush()
+    }
+
+    /// Says one or the other, and returns the exit status.
+    pub fn finish(self, well: &str, badly: &str) -> Result<u8> {
+        say(if self.failed { badly } else { well }).map(|()| self.failed.into())
+    }
+}
+
 /// Prints one line of plain text.
 pub fn say(line: &str) -> Result<()> {
     let mut out = Out::new();

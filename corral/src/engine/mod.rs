@@ -81,6 +81,19 @@ impl Engine {
         }))
     }
 
+    /// Its version and its storage driver.
+    pub async fn describe(&self) -> Result<(String, String)> {
+        let info = self
+            .api
+            .info()
+            .await
+            .with_context(|| self.failed("describe itself"))?;
+        Ok((
+            info.server_version.unwrap_or_default(),
+            info.driver.unwrap_or_default(),
+        ))
+    }
+
     /// The names of the containers that have this label.
     pub async fn labelled(&self, label: &str) -> Result<Vec<String>> {
         let filters = Some(HashMap::from([("label".into(), vec![label.into()])]));

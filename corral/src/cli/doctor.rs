@@ -1,0 +1,131 @@
+//! `corral doctor`: what corral needs from this machine, and the remedy for each lack.
+
+use std::fs;
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+
+use super::{output::Checklist, rules};
+use crate::{
+    engine::{Engine, Kind},
+    sandbox::{Place, network},
+    secrets::store,
+    settings::config::Config,
+    sys::cgroup::Cgroup,
+};
+
+const OLDEST_KERNEL: [u32; 2] = [6, 1];
+
+#[derive(Args)]
+pub struct Doctor {}
+
+impl Doctor {
+    pub async fn run(self) -> Result<u8> {
+        let netd = network::require_netd()
+            .await
+            .map(|()| "running, with its eBPF programs attached".into());
+        let findings = [
+            (
+                "kernel",
+                kernel(&rustix::system::uname().release().to_string_lossy()),
+            ),
+            (
+                "cgroups",
+                Cgroup::find(None)
+                    .map(|cgroup| format!("cgroup2 is at {}", cgroup.folder.display())),
+            ),
+            ("engine", engine().await),
+            ("netd", netd),
+            ("keyring", keyring()),
+            ("SELinux", selinux()),
+            ("settings", settings().await),
+        ];
+        let mut list = Checklist::default();
+        for (subject, finding) in findings {
+            let text = finding
+                .as_ref()
+                .map_or_else(|error| format!("{error:#}"), String::clone);
+            list.check(finding.is_ok(), &format!("{subject}: {text}"))?;
+        }
+        list.finish(
+            "All is in place. `corral selftest` tests the boundary itself.",
+            "Mend what failed, then run this again.",
+        )
+    }
+}
+
+fn kernel(release: &str) -> Result<String> {
+    let version: Vec<u32> = release
+        .split(['.', '-'])
+        .take(2)
+        .filter_map(|number| number.parse().ok())
+        .collect();
+    ensure!(
+        version[..] >= OLDEST_KERNEL[..],
+        "Linux {release} is older than any that corral is tested on. Boot 6.1 or later"
+    );
+    Ok(format!("Linux {release}"))
+}
+
+async fn engine() -> Result<String> {
+    let engine = Engine::find()?;
+    let (version, storage) = engine.describe().await?;
+    if engine.kind == Kind::Docker {
+        return Ok(format!("Docker {version}"));
+    }
+    ensure!(
+        storage != "vfs",
+        "podman copies the whole image for each container. Put `[storage]` and `driver = \"overlay\"` in \
+         ~/.config/containers/storage.conf, then run `podman system reset`, which removes all of your containers and images"
+    );
+    Ok(format!("rootless podman {version}"))
+}
+
+fn keyring() -> Result<String> {
+    Ok(if store::has_keyring()? {
+        "secrets go in the OS keyring"
+    } else {
+        "there is none, so secrets go in a private file"
+    }
+    .into())
+}
+
+fn selinux() -> Result<String> {
+    if !fs::read_to_string("/sys/fs/selinux/enforce").is_ok_and(|mode| mode.trim() == "1") {
+        return Ok("not enforcing".into());
+    }
+    let mut label = [0; 256];
+    let length = rustix::fs::getxattr(".", "security.selinux", &mut label[..])
+        .context("cannot read this folder's label")?;
+    let open_to_containers = String::from_utf8_lossy(&label[..length]).contains("container_file_t");
+    ensure!(
+        open_to_containers,
+        "it is enforcing, and containers may not use this folder. Run `chcon -R -t container_file_t . ~/.local/state/corral/sandboxes ~/.cache/corral`"
+    );
+    Ok("enforcing, and containers may use this folder".into())
+}
+
+async fn settings() -> Result<String> {
+    let place = Place::here()?;
+    Config::load(&place.paths)?;
+    Ok(format!(
+        "{} rules are in force here",
+        rules::in_force(&place).await?.statements().len()
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn kernel_versions_compare_as_numbers() {
+        for (release, fit) in [
+            ("6.1.0-18-amd64", true),
+            ("6.12.9", true),
+            ("10.0-rc1", true),
+            ("5.15.0-91-generic", false),
+            ("6.0.9", false),
+        ] {
+            assert_eq!(super::kernel(release).is_ok(), fit, "{release}");
+        }
+    }
+}

@@ -1,0 +1,45 @@
+"""Takes all that the proxy gives one sandbox, then goes past each of its limits."""
+
+import resource
+import socket
+import sys
+
+resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+WEB = socket.gethostbyname("a.test")
+REQUEST = b"GET / HTTP/1.1\r\nHost: a.test\r\n"
+
+
+def exchange(head=REQUEST):
+    link = socket.socket()
+    try:
+        link.connect((WEB, 80))
+        link.sendall(head + b"\r\n")
+        return link, link.recv(12)
+    except ConnectionError:
+        link.close()
+        return None, b""
+
+
+silent = socket.create_connection((WEB, 443))
+assert exchange(REQUEST + b"X: " + b"x" * 60_000 + b"\r\n")[1] == b"HTTP/1.1 200"
+assert exchange(REQUEST + b"X: " + b"x" * 1_000_000 + b"\r\n")[1] in (b"HTTP/1.1 431", b"")
+for n in range(5000):
+    socket.gethostbyname(f"n{n}.flood.test")
+assert socket.gethostbyname("a.test") == WEB
+for _ in range(200):
+    with socket.create_connection(("echo.test", 7000)) as relayed:
+        relayed.send(b"half-closed")
+        relayed.shutdown(socket.SHUT_WR)
+        assert relayed.makefile("rb").read() == b"half-closed"
+assert silent.recv(1) == b""
+
+held = []
+while len(held) < 15_000 and (link := exchange()[0]):
+    held.append(link)
+print("holding", len(held))
+input()
+answers = [exchange() for _ in range(5000)]
+assert sum(answer == b"" for _, answer in answers) > 4990
+print("refused")
+sys.stdin.read()
+print("limits hold")
