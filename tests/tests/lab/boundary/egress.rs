@@ -41,7 +41,7 @@ lab_test! {
         ] {
             let process = if layer == "ebpf" { "python3" } else { "" };
             let wanted = serde_json::json!(["blocked", layer, protocol, host, port, process]);
-            let fields = |entry: &serde_json::Value| ["verdict", "layer", "protocol", "host", "port", "process"].map(|key| entry[key].clone()).into_iter().collect();
+            let fields = |entry: &serde_json::Value| ["verdict", "layer", "protocol", "host", "port", "process"].map(|key| entry[key].clone()).into_iter().collect::<serde_json::Value>();
             assert!(count(&entries, |entry| wanted == fields(entry)) > 0, "the log lacks {wanted}");
         }
     }
