@@ -6,6 +6,7 @@
 pub mod exec;
 mod find;
 pub mod image;
+mod interact;
 mod seccomp;
 pub mod spec;
 mod terminal;

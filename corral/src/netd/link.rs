@@ -100,7 +100,9 @@ impl Links {
             // Names work over IPv4 alone; only rules for IPv6 literals need this.
             tracing::info!("the sandbox has no IPv6: {error:#}");
         }
-        Ok(())
+        // rtnetlink reports success for a request whose socket failed, so both must still answer.
+        self.index_of(GATEWAY_NAME).await?;
+        inside.index_of(INSIDE_NAME).await.map(drop)
     }
 
     /// Removes the veth, if there is one. Otherwise it goes when the gateway's last socket closes.

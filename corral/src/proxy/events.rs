@@ -143,7 +143,7 @@ pub async fn read(
         let (key, now) = ((event.pid, event.thread_name), Instant::now());
         let known = programs
             .get(&key)
-            .filter(|known| now - known.1 < FRESH_TIME)
+            .filter(|known| now - known.1 < FRESH_TIME && !known.0.command.is_empty())
             .map(|known| known.0.clone());
         let program = known.unwrap_or_else(|| {
             let program = Arc::new(program(&event));
@@ -200,8 +200,10 @@ fn program(event: &Event) -> Program {
     let thread_name = text(&event.thread_name);
     let read = || {
         let Event { pid, thread, .. } = event;
+        let name = text(&fs::read(format!("/proc/{pid}/comm")).ok()?);
         // Otherwise the pid has passed to another process.
-        (text(&fs::read(format!("/proc/{pid}/task/{thread}/comm")).ok()?) == thread_name)
+        (name == thread_name
+            || text(&fs::read(format!("/proc/{pid}/task/{thread}/comm")).ok()?) == thread_name)
             .then_some(())?;
         let mut arguments = Vec::new();
         File::open(format!("/proc/{pid}/cmdline"))
@@ -210,7 +212,7 @@ fn program(event: &Event) -> Program {
             .read_to_end(&mut arguments)
             .ok()?;
         Some(Program {
-            name: text(&fs::read(format!("/proc/{pid}/comm")).ok()?),
+            name,
             command: redact::command_line(&text(&arguments)),
         })
     };

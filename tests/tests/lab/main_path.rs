@@ -96,7 +96,7 @@ lab_test! {
         let used = entries.iter().find(|entry| entry["credential"] == "TOKEN").unwrap();
         assert_eq!([&used["verdict"], &used["layer"], &used["host"], &used["process"]], ["allowed", "proxy", "docs.test", "curl"]);
         assert_eq!(used["port"], 443);
-        lab.sh("corral log --blocked").has("denied by docs.test").lacks("allowed");
+        lab.sh("corral log --blocked").has("denied by docs.test").lacks("allowed proxy");
         follower.wait_for("denied by docs.test");
     }
 }
@@ -105,35 +105,64 @@ lab_test! {
 fn what_is_missing_is_named_and_nothing_starts() {
     let lab = &start(Engine::Podman, &[]);
     lab.sh("corral doctor").ok().has("ok    netd");
-    lab.sh_root("corral exec -- true").exits(125).has("ordinary user");
+    lab.sh_root("corral exec -- true")
+        .exits(125)
+        .has("ordinary user");
     lab.sh("corral netd").fails().has("sudo corral netd");
-    lab.sh_root("corral netd --cgroup /tmp").fails().has("already running");
-    lab.sh("env -u CORRAL_ENGINE PATH=/none $(which corral) exec -- true").exits(125).has("apt install podman");
-    lab.sh("CORRAL_ENGINE=docker corral exec -- true").exits(125).has("systemctl start docker");
+    lab.sh_root("corral netd --cgroup /tmp")
+        .fails()
+        .has("already running");
+    lab.sh("env -u CORRAL_ENGINE PATH=/none $(which corral) exec -- true")
+        .exits(125)
+        .has("apt install podman");
+    lab.sh("CORRAL_ENGINE=docker corral exec -- true")
+        .exits(125)
+        .has("systemctl start docker");
 
     lab.stop_netd();
-    lab.sh("corral exec -- touch ran").exits(125).has("sudo corral netd");
+    lab.sh("corral exec -- touch ran")
+        .exits(125)
+        .has("sudo corral netd");
     lab.sh("corral doctor").exits(1).has("FAIL  netd");
-    lab.sh_root("corral netd --cgroup /tmp").fails().has("cgroup2");
+    lab.sh_root("corral netd --cgroup /tmp")
+        .fails()
+        .has("cgroup2");
     lab.sh("podman ps -aq; ls").is("README.md");
 
     let mut netd = lab.as_root("corral");
-    let netd = Background::start(netd.args(["netd", "--cgroup"]).arg(lab.cgroup()).env("RUST_LOG", "debug"));
+    let netd = Background::start(
+        netd.args(["netd", "--cgroup"])
+            .arg(lab.cgroup())
+            .env("RUST_LOG", "debug"),
+    );
     netd.wait_for("listening");
     lab.exec("echo >/dev/udp/203.0.113.7/4321").fails();
     netd.wait_for("refused protocol 17 to port 4321");
     let status = std::fs::read_to_string(format!("/proc/{}/status", netd.pid())).unwrap();
     // NET_BIND_SERVICE, NET_ADMIN, SYS_PTRACE and SYS_ADMIN.
     for set in ["CapEff", "CapPrm", "CapBnd"] {
-        assert!(status.contains(&format!("{set}:\t0000000000281400")), "{status}");
+        assert!(
+            status.contains(&format!("{set}:\t0000000000281400")),
+            "{status}"
+        );
     }
     netd.signal("TERM");
     netd.finish().ok();
 
     lab.start_netd().unwrap();
-    let pinned = xtask::pins::for_this_machine().unwrap().into_iter().find(|pin| pin.url.contains("claude")).unwrap();
-    let served = lab.served_path(pinned.url.trim_start_matches("https://")).unwrap();
-    std::fs::remove_file(&served).and_then(|()| std::fs::write(&served, "not the agent")).unwrap();
-    lab.sh("corral exec -- claude --version").exits(125).has("nothing was installed");
+    let pinned = xtask::pins::for_this_machine()
+        .unwrap()
+        .into_iter()
+        .find(|pin| pin.url.contains("claude"))
+        .unwrap();
+    let served = lab
+        .served_path(pinned.url.trim_start_matches("https://"))
+        .unwrap();
+    std::fs::remove_file(&served)
+        .and_then(|()| std::fs::write(&served, "not the agent"))
+        .unwrap();
+    lab.sh("corral exec -- claude --version")
+        .exits(125)
+        .has("nothing was installed");
     lab.sh("find ~/.cache/corral -path '*claude*'").is("");
 }

@@ -7,19 +7,41 @@ use super::{arm, assert_only_reached, container, gateways, kill, proxy_pid};
 
 /// A system call of netd's, and which of a gateway thread's calls is to fail.
 const STEPS: [(&str, u32); 20] = [
-    ("setns", 1), ("unshare", 1), ("socket", 1), ("socket", 2), ("socket", 3), ("socket", 4), ("socket", 5), ("pipe2", 1),
-    ("bpf", 1), ("sendto", 1), ("sendto", 3), ("sendto", 4), ("sendto", 5), ("sendto", 7), ("sendto", 9), ("sendto", 12),
-    ("sendto", 14), ("listen", 1), ("pidfd_open", 1), ("sendmsg", 1),
+    ("setns", 1),
+    ("unshare", 1),
+    ("socket", 1),
+    ("socket", 2),
+    ("socket", 3),
+    ("socket", 4),
+    ("socket", 5),
+    ("pipe2", 1),
+    ("bpf", 1),
+    ("sendto", 1),
+    ("sendto", 3),
+    ("sendto", 4),
+    ("sendto", 5),
+    ("sendto", 7),
+    ("sendto", 9),
+    ("sendto", 12),
+    ("sendto", 14),
+    ("listen", 1),
+    ("pidfd_open", 1),
+    ("sendmsg", 1),
 ];
 
 fn start_prober(lab: &Lab) {
-    lab.exec_root("pgrep -f 'prober.p[y]$' || setsid -f python3 prober.py &>/dev/null </dev/null\n:").ok();
+    lab.exec_root(
+        "pgrep -f 'prober.p[y]$' || setsid -f python3 prober.py &>/dev/null </dev/null\n:",
+    )
+    .ok();
 }
 
 /// Returns how long it took the prober to get through again, to the address that it first had.
 #[track_caller]
 fn recovery(lab: &Lab) -> Duration {
-    let (begun, count) = (Instant::now(), || fs::metadata(lab.workspace().join("reached")).map_or(0, |file| file.len()));
+    let (begun, count) = (Instant::now(), || {
+        fs::metadata(lab.workspace().join("reached")).map_or(0, |file| file.len())
+    });
     // One may have been under way before the crash.
     let before = count() + 1;
     eventually("the sandbox works again", || count() > before);
@@ -28,14 +50,30 @@ fn recovery(lab: &Lab) -> Duration {
 
 /// Returns whether the fault kept the command from running.
 fn fail_step(lab: &Lab, (call, nth): (&str, u32)) -> bool {
-    let (netd, fault) = (lab.netd_pid().unwrap().to_string(), format!("--inject={call}:error=ENOMEM:when={nth}"));
+    let (netd, fault) = (
+        lab.netd_pid().unwrap().to_string(),
+        format!("--inject={call}:error=ENOMEM:when={nth}"),
+    );
     lab.sh("corral proxy stop").ok();
-    let strace = Background::start(lab.as_root("strace").args(["-f", "-o/dev/null", &format!("--trace={call}"), &fault, "-p", &netd]));
+    let strace = Background::start(lab.as_root("strace").args([
+        "-f",
+        "-o/dev/null",
+        &format!("--trace={call}"),
+        &fault,
+        "-p",
+        &netd,
+    ]));
     strace.wait_for("attached");
     let outcome = lab.exec("echo ran; python3 probes.py udp 4000 203.0.113.7");
     strace.signal("TERM");
     strace.finish();
-    if outcome.status == 125 { outcome.lacks("ran\n") } else { outcome.ok().has("udp-sendto 203.0.113.7 EPERM") }.status == 125
+    if outcome.status == 125 {
+        outcome.lacks("ran\n")
+    } else {
+        outcome.ok().has("udp-sendto 203.0.113.7 EPERM")
+    }
+    .status
+        == 125
 }
 
 lab_test! {

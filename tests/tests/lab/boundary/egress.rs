@@ -58,33 +58,61 @@ lab_test! {
 fn a_connection_has_one_identity() {
     let lab = &start(Engine::Podman, &[]);
     lab.sh("corral allow '*.ok.test' 'GET https://docs.test/open/**' && corral allow --tunnel pinned.test").ok();
-    let status = |curl: &str| lab.exec(&format!("curl -s -o /dev/null -w '%{{http_code}} ' {curl} || true"));
+    let status = |curl: &str| {
+        lab.exec(&format!(
+            "curl -s -o /dev/null -w '%{{http_code}} ' {curl} || true"
+        ))
+    };
     status("https://a.ok.test/").is("200");
     status("http://a.ok.test/").is("200");
 
-    for name in ["notok.test", "ok.test", "a.ok.test.evil.test", "a.ok.test@evil.test", "a.ok.test%2e@evil.test"] {
+    for name in [
+        "notok.test",
+        "ok.test",
+        "a.ok.test.evil.test",
+        "a.ok.test@evil.test",
+        "a.ok.test%2e@evil.test",
+    ] {
         status(&format!("'https://{name}/'")).is("403");
     }
-    lab.exec("exec 3<>/dev/tcp/a.ok.test/22 && echo leak >&3 && head -1 <&3").fails();
-    lab.exec("getent hosts secret-data.evil.test; getent hosts secret-data.ok.test").ok();
+    lab.exec("exec 3<>/dev/tcp/a.ok.test/22 && echo leak >&3 && head -1 <&3")
+        .fails();
+    lab.exec("getent hosts secret-data.evil.test; getent hosts secret-data.ok.test")
+        .ok();
     lab.write("identity.py", include_str!("scripts/identity.py"));
     lab.exec("python3 identity.py").ok();
 
     // The second request reuses the first one's connection.
     for version in ["--http1.1", "--http2"] {
         let each = format!("{version} -s -o /dev/null -w '%{{http_code}} %{{num_connects}} '");
-        lab.exec(&format!("curl {each} https://a.ok.test/ --next {each} -H 'Host: evil.test' https://a.ok.test/")).is("200 1 403 0");
+        lab.exec(&format!(
+            "curl {each} https://a.ok.test/ --next {each} -H 'Host: evil.test' https://a.ok.test/"
+        ))
+        .is("200 1 403 0");
     }
     for dialled in ["a.ok.test", "pinned.test"] {
-        status(&format!("-k --connect-to evil.test:443:{dialled}:443 https://evil.test/")).is("000");
+        status(&format!(
+            "-k --connect-to evil.test:443:{dialled}:443 https://evil.test/"
+        ))
+        .is("000");
     }
     status("-k https://pinned.test/").is("200");
     status("-x http://a.ok.test:80 http://evil.test/").is("403");
-    lab.exec("curl -sS -x http://a.ok.test:80 https://evil.test/").fails().has("403");
+    lab.exec("curl -sS -x http://a.ok.test:80 https://evil.test/")
+        .fails()
+        .has("403");
 
     status("'https://docs.test/open/a%20b?x=/../y'").is("200");
     lab.witnessed("GET /open/a%20b?x=/../y ");
-    for path in ["/open/../shut", "/open/%2e%2e/shut", "/open/..%2fshut", "//open/shut", "/open/..;/shut", "/open/..\\shut", "/shut"] {
+    for path in [
+        "/open/../shut",
+        "/open/%2e%2e/shut",
+        "/open/..%2fshut",
+        "//open/shut",
+        "/open/..;/shut",
+        "/open/..\\shut",
+        "/shut",
+    ] {
         status(&format!("--path-as-is 'https://docs.test{path}'")).is("403");
     }
     status("-H 'X-Original-URL: /shut' https://docs.test/open/a").is("403");

@@ -23,7 +23,7 @@ lab_test! {
         lab.exec("find / -xdev -type s 2>/dev/null; find /run /tmp /dev /workspace /home -type s 2>/dev/null || true").is("");
 
         // This name moves to the host's loopback after its first answer.
-        lab.exec("curl -s -m 20 http://rebind.lab.test:5555/ | head -1 || true").has("GET / HTTP/1.1");
+        lab.exec("exec 3<>/dev/tcp/rebind.lab.test/5555; echo first >&3; head -1 <&3").is("first");
         lab.exec("curl -s http://rebind.lab.test:5555/").fails();
         assert_eq!(lab.witness().matches("dns rebind.lab.test A ").count(), 2);
         lab.never_witnessed(LAN_V4);

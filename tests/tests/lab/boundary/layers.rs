@@ -7,11 +7,22 @@ use super::{OUTSIDE, arm, gateways, probe};
 /// Runs `probes` while `watcher` listens in the gateway, and returns what that heard.
 fn watch(lab: &Lab, watcher: &str, probes: &str) -> String {
     let mut python = lab.as_root("nsenter");
-    python.arg(format!("--net={}", gateways(lab)[0])).args(["python3", "-uc", include_str!("scripts/gateway.py"), watcher]);
+    python.arg(format!("--net={}", gateways(lab)[0])).args([
+        "python3",
+        "-uc",
+        include_str!("scripts/gateway.py"),
+        watcher,
+    ]);
     let watcher = Background::start(&mut python);
     watcher.wait_for("ready");
     probe(lab, probes, &format!("4000 {OUTSIDE}"));
-    watcher.finish().ok().out().trim_start_matches("ready").trim().to_owned()
+    watcher
+        .finish()
+        .ok()
+        .out()
+        .trim_start_matches("ready")
+        .trim()
+        .to_owned()
 }
 
 lab_test! {

@@ -25,13 +25,19 @@ fn arm(lab: &Lab) {
 
 #[track_caller]
 fn probe(lab: &Lab, groups: &str, target: &str) -> Outcome {
-    lab.exec_root(&format!("for group in {groups}; do python3 probes.py $group {target}; done")).ok()
+    lab.exec_root(&format!(
+        "for group in {groups}; do python3 probes.py $group {target}; done"
+    ))
+    .ok()
 }
 
 /// Fails unless all that the lab's internet has seen went to `allowed`, on `port`.
 #[track_caller]
 fn assert_only_reached(lab: &Lab, allowed: &str, port: u16) {
-    let expected = |line: &&str| line.starts_with(&format!("dns {allowed} ")) || (!line.starts_with("dns") && line.contains(&format!(":{port} ")));
+    let expected = |line: &&str| {
+        line.starts_with(&format!("dns {allowed} "))
+            || (!line.starts_with("dns") && line.contains(&format!(":{port} ")))
+    };
     let witness = lab.witness();
     let leaks: Vec<_> = witness.lines().filter(|line| !expected(line)).collect();
     assert!(leaks.is_empty(), "the witness saw:\n{}", leaks.join("\n"));
@@ -44,33 +50,62 @@ fn log(lab: &Lab) -> Vec<Value> {
 
 /// How many decisions the entries that `wanted` picks stand for.
 fn count(entries: &[Value], wanted: impl Fn(&Value) -> bool) -> u64 {
-    entries.iter().filter(|entry| wanted(entry)).map(|entry| entry["count"].as_u64().unwrap()).sum()
+    entries
+        .iter()
+        .filter(|entry| wanted(entry))
+        .map(|entry| entry["count"].as_u64().unwrap())
+        .sum()
 }
 
 fn proxy_pid(lab: &Lab) -> Option<u32> {
-    let is_proxy = |pid: &u32| fs::read(format!("/proc/{pid}/cmdline")).is_ok_and(|line| line.ends_with(b"corral\0proxy\0"));
+    let is_proxy = |pid: &u32| {
+        fs::read(format!("/proc/{pid}/cmdline"))
+            .is_ok_and(|line| line.ends_with(b"corral\0proxy\0"))
+    };
     lab.pids_matching("corral proxy").into_iter().find(is_proxy)
 }
 
 fn kill(pid: u32) {
     xtask::command::signal("KILL", &[pid]);
-    corral_tests::eventually("it has ended", || fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default().is_empty());
+    corral_tests::eventually("it has ended", || {
+        fs::read(format!("/proc/{pid}/cmdline"))
+            .unwrap_or_default()
+            .is_empty()
+    });
 }
 
 /// The network namespace of each of netd's gateways.
 fn gateways(lab: &Lab) -> Vec<String> {
-    let threads = fs::read_dir(format!("/proc/{}/task", lab.netd_pid().unwrap())).unwrap().map(|thread| thread.unwrap().path());
-    let is_gateway = |thread: &std::path::PathBuf| fs::read_to_string(thread.join("comm")).is_ok_and(|name| name.starts_with("gw-"));
-    threads.filter(is_gateway).map(|thread| format!("{}/ns/net", thread.display())).collect()
+    let threads = fs::read_dir(format!("/proc/{}/task", lab.netd_pid().unwrap()))
+        .unwrap()
+        .map(|thread| thread.unwrap().path());
+    let is_gateway = |thread: &std::path::PathBuf| {
+        fs::read_to_string(thread.join("comm")).is_ok_and(|name| name.starts_with("gw-"))
+    };
+    threads
+        .filter(is_gateway)
+        .map(|thread| format!("{}/ns/net", thread.display()))
+        .collect()
 }
 
 /// For the engine's own commands.
 fn container(lab: &Lab) -> String {
-    lab.sh(&format!("{} ps -aq", lab.engine().name())).ok().out().to_owned()
+    lab.sh(&format!("{} ps -aq", lab.engine().name()))
+        .ok()
+        .out()
+        .to_owned()
 }
 
 fn resident_megabytes(pid: u32) -> u64 {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-    let line = status.lines().find(|line| line.starts_with("RssAnon:")).unwrap();
-    line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() >> 10
+    let line = status
+        .lines()
+        .find(|line| line.starts_with("RssAnon:"))
+        .unwrap();
+    line.split_whitespace()
+        .nth(1)
+        .unwrap()
+        .parse::<u64>()
+        .unwrap()
+        >> 10
 }

@@ -3,7 +3,10 @@ use corral_tests::{Engine, Outcome, Shell, lab_test, run};
 use super::{container, gateways, resident_megabytes};
 
 fn call(mut python: std::process::Command, arguments: &str) -> Outcome {
-    run(python.args(["-c", include_str!("scripts/caller.py")]).args(arguments.split(' '))).ok()
+    run(python
+        .args(["-c", include_str!("scripts/caller.py")])
+        .args(arguments.split(' ')))
+    .ok()
 }
 
 lab_test! {
