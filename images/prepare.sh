@@ -30,6 +30,8 @@ for agent in opencode claude codex; do
 done
 
 cat >>/etc/gitconfig <<'END'
+[safe]
+	directory = *
 [credential "https://github.com"]
 	helper = "!f() { t=${GH_TOKEN:-$GITHUB_TOKEN}; [ -z \"$t\" ] || printf 'username=x-access-token\\npassword=%s\\n' \"$t\"; }; f"
 END

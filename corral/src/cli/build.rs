@@ -5,8 +5,8 @@ use clap::Args;
 
 use super::output;
 use crate::{
-    engine::{Engine, image::Recipe},
-    progress::Progress,
+    engine::Engine,
+    sandbox::image,
     settings::{config::Config, paths::Paths},
 };
 
@@ -24,18 +24,11 @@ impl Build {
     pub async fn run(self) -> Result<()> {
         let (engine, paths) = (Engine::find()?, Paths::from_environment()?);
         let configured = Config::load(&paths)?.base_image;
-        let recipe = Recipe {
-            base: self.base.as_deref().or(configured.as_deref()),
-        };
-        if self.fresh || !engine.has_image(&recipe.tag()).await? {
-            let progress = Progress::lines("Building the sandbox image");
-            engine
-                .build(&recipe, !self.fresh, |line| progress.say(line))
-                .await?;
-        }
+        let base = self.base.as_deref().or(configured.as_deref());
+        let image = image::standard(&engine, base, self.fresh).await?;
         if let Some(base) = &self.base {
             Config::set(&paths, "base_image", base)?;
         }
-        output::say(&format!("{} is ready.", recipe.tag()))
+        output::say(&format!("{} is ready.", image.reference))
     }
 }

@@ -1,11 +1,11 @@
-//! `corral netd` and `corral proxy`.
+//! `corral netd`, `corral proxy` and `corral keep`.
 
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::{Args, Subcommand};
 
-use crate::{control::proxy::Client, netd, proxy, settings::paths::Paths};
+use crate::{control::proxy::Client, netd, proxy, sandbox::keeper, settings::paths::Paths};
 
 #[derive(Args)]
 #[command(args_conflicts_with_subcommands = true)]
@@ -66,5 +66,18 @@ impl Proxy {
                 None => Ok(()),
             }
         })
+    }
+}
+
+/// Started for each running sandbox.
+#[derive(Args)]
+pub struct Keep {
+    /// The container, as JSON
+    charge: String,
+}
+
+impl Keep {
+    pub async fn run(self) -> Result<()> {
+        keeper::run(serde_json::from_str(&self.charge)?).await
     }
 }

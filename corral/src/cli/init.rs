@@ -3,8 +3,15 @@
 use anyhow::Result;
 use clap::Args;
 
-use super::output;
-use crate::sandbox::{Sandbox, options::Options};
+use super::{output, review};
+use crate::{
+    sandbox::{
+        Sandbox, keeper,
+        options::{Options, Port},
+    },
+    settings::sandbox::{Package, SandboxSettings, Size},
+    sys::files,
+};
 
 #[derive(Args)]
 #[command(
@@ -17,6 +24,24 @@ pub struct Init {
     /// Use this image as it is, in place of corral's
     #[arg(long, value_name = "REF")]
     image: Option<String>,
+    /// Bring this port of the sandbox's to the host's loopback whenever it runs
+    #[arg(long, value_name = "[HOST_PORT:]PORT", value_delimiter = ',')]
+    publish: Vec<Port>,
+    /// Share your X display. Programs inside can then read your screen and keys, and type
+    #[arg(long)]
+    x11: bool,
+    /// Pass in the GPUs of the host's CDI specification
+    #[arg(long)]
+    nvidia: bool,
+    /// Add a Debian package to the project's settings
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    package: Vec<Package>,
+    /// Set the project's limit on processes and threads [default: 4096]
+    #[arg(long, value_name = "N")]
+    tasks: Option<u64>,
+    /// Set the project's limit on memory, such as 8G [default: half of this machine's]
+    #[arg(long, value_name = "SIZE")]
+    memory: Option<Size>,
 }
 
 fn capability(text: &str) -> Result<String, String> {
@@ -34,14 +59,42 @@ impl Init {
         let sandbox = Sandbox::here()?;
         self.cap_add.sort();
         self.cap_add.dedup();
-        sandbox
-            .configure(&Options {
-                capabilities: self.cap_add,
-                image: self.image,
-                ..Options::default()
-            })
-            .await?;
-        sandbox.open().await?;
+        sandbox.admit()?;
+        let place = &sandbox.place;
+        if self.x11 {
+            keeper::check_display(place)?;
+            output::notice(
+                "X11 does not keep its clients apart: programs inside can read your screen and keys, and type into your terminals",
+            );
+        }
+        let options = Options {
+            capabilities: self.cap_add,
+            image: self.image,
+            x11: self.x11,
+            nvidia: self.nvidia,
+            publish: self.publish,
+            ..Options::default()
+        };
+        let settings = SandboxSettings::path(&place.paths, Some(&place.project));
+        let before = files::read_if_present(&settings)?;
+        SandboxSettings::amend(
+            &place.paths,
+            &place.project,
+            &self.package,
+            self.tasks,
+            self.memory,
+        )?;
+        if let Err(error) = sandbox.configure(&options).await {
+            // A misspelt package must not stay in the settings and fail every later start.
+            match before {
+                Some(text) => files::write_private(&settings, text.as_bytes())?,
+                None => files::remove_if_present(&settings)?,
+            }
+            return Err(error);
+        }
+        let opened = sandbox.open().await;
+        review::pass_on_notices(place);
+        opened?;
         output::say(&format!("{} is ready.", sandbox.name()))
     }
 }

@@ -9,9 +9,12 @@ mod check;
 mod daemons;
 mod doctor;
 mod init;
+mod list;
 mod log;
 mod output;
+mod publish;
 mod remove;
+mod review;
 mod rules;
 mod run;
 mod secret;
@@ -44,6 +47,12 @@ enum Command {
     Exec(run::Exec),
     /// Open a shell in this folder's sandbox
     Shell(run::Shell),
+    /// Show the agent that `dev --detach` started
+    Attach(run::Attach),
+    /// List what has changed in this folder that can run on the host
+    Review(review::Review),
+    /// Bring a server in the sandbox to the host's loopback
+    Publish(publish::Publish),
 
     /// Allow traffic, at once
     Allow(allow::Allow),
@@ -66,7 +75,13 @@ enum Command {
     /// Build the sandbox image
     Build(build::Build),
     /// Stop this folder's sandbox
-    Stop(remove::Stop),
+    Stop(remove::Targets),
+    /// Replace this folder's container if its image or settings have changed
+    Update(remove::Targets),
+    /// List your sandboxes
+    List(list::Listing),
+    /// Show the disk space that corral uses
+    Df(list::Listing),
     /// Remove this folder's sandbox; the folder, rules, secrets and log stay
     Rm(remove::Remove),
 
@@ -78,6 +93,8 @@ enum Command {
     Netd(daemons::Netd),
     /// Run the proxy in the foreground; it otherwise starts when needed
     Proxy(daemons::Proxy),
+    #[command(hide = true)]
+    Keep(daemons::Keep),
 }
 
 impl Command {
@@ -86,6 +103,7 @@ impl Command {
             Self::Dev(command) => return command.run().await,
             Self::Exec(command) => return command.run().await,
             Self::Shell(command) => return command.run().await,
+            Self::Attach(command) => return command.run().await,
             Self::Check(command) => return command.run().await,
             Self::Doctor(command) => return command.run().await,
             Self::Selftest(command) => return command.run(),
@@ -97,7 +115,13 @@ impl Command {
             Self::Log(command) => command.run().await,
             Self::Init(command) => command.run().await,
             Self::Build(command) => command.run().await,
-            Self::Stop(command) => command.run().await,
+            Self::Review(command) => command.run().await,
+            Self::Publish(command) => command.run().await,
+            Self::Stop(command) => command.stop().await,
+            Self::Update(command) => command.update().await,
+            Self::List(command) => command.list().await,
+            Self::Df(command) => command.df().await,
+            Self::Keep(command) => command.run().await,
             Self::Rm(command) => command.run().await,
             Self::Netd(_) | Self::Proxy(_) => unreachable!("the daemons bring their own runtimes"),
         }

@@ -1,9 +1,11 @@
-//! `corral stop` and `corral rm`.
+//! `corral stop`, `rm` and `update`: each acts on this folder's sandbox, or on all.
 
-use anyhow::Result;
+use std::io::IsTerminal;
+
+use anyhow::{Result, ensure};
 use clap::Args;
 
-use super::output;
+use super::{output, review};
 use crate::{
     engine::Engine,
     sandbox::{self, Sandbox},
@@ -11,7 +13,7 @@ use crate::{
 };
 
 #[derive(Args)]
-pub struct Stop {
+pub struct Targets {
     /// Every sandbox of yours
     #[arg(long)]
     all: bool,
@@ -19,41 +21,89 @@ pub struct Stop {
 
 #[derive(Args)]
 pub struct Remove {
-    /// Every sandbox of yours
-    #[arg(long)]
-    all: bool,
+    #[command(flatten)]
+    targets: Targets,
     /// Do not ask
     #[arg(long, short)]
     yes: bool,
 }
 
-async fn targets(all: bool) -> Result<Vec<Sandbox>> {
-    if all {
-        sandbox::all(&Engine::find()?, &Paths::from_environment()?).await
-    } else {
-        Ok(vec![Sandbox::here()?])
+pub async fn every_sandbox() -> Result<Vec<Sandbox>> {
+    let (sandboxes, impostors) =
+        sandbox::all(&Engine::find()?, &Paths::from_environment()?).await?;
+    for name in impostors {
+        output::notice(&format!(
+            "the container {name} has corral's label but not its folder's name, so it is left alone"
+        ));
     }
+    Ok(sandboxes)
 }
 
-impl Stop {
-    pub async fn run(self) -> Result<()> {
-        for sandbox in targets(self.all).await? {
-            let outcome = if sandbox.stop().await? {
+/// One that fails does not hold up the rest.
+async fn each(
+    sandboxes: &[Sandbox],
+    act: impl AsyncFn(&Sandbox) -> Result<&'static str>,
+) -> Result<()> {
+    let mut failures = 0;
+    for sandbox in sandboxes {
+        let outcome = act(sandbox).await;
+        review::pass_on_notices(&sandbox.place);
+        match outcome {
+            Ok(outcome) => output::say(&format!("{} {outcome}.", sandbox.name()))?,
+            Err(error) if sandboxes.len() == 1 => return Err(error),
+            Err(error) => {
+                output::error(&format!("{}: {error:#}", sandbox.name()));
+                failures += 1;
+            }
+        }
+    }
+    ensure!(
+        failures == 0,
+        "{failures} of {} sandboxes were not dealt with",
+        sandboxes.len()
+    );
+    Ok(())
+}
+
+impl Targets {
+    async fn find(&self) -> Result<Vec<Sandbox>> {
+        if self.all {
+            every_sandbox().await
+        } else {
+            Ok(vec![Sandbox::here()?])
+        }
+    }
+
+    pub async fn stop(self) -> Result<()> {
+        let stop = async |sandbox: &Sandbox| {
+            Ok(if sandbox.stop().await? {
                 "is stopped"
             } else {
                 "was not running"
-            };
-            output::say(&format!("{} {outcome}.", sandbox.name()))?;
-        }
-        Ok(())
+            })
+        };
+        each(&self.find().await?, stop).await
+    }
+
+    pub async fn update(self) -> Result<()> {
+        let update = async |sandbox: &Sandbox| {
+            if self.all && !sandbox.place.folder.exists() {
+                return Ok("is skipped: its folder is gone");
+            }
+            Ok(if sandbox.update().await? {
+                "is updated"
+            } else {
+                "is up to date"
+            })
+        };
+        each(&self.find().await?, update).await
     }
 }
 
 impl Remove {
     pub async fn run(self) -> Result<()> {
-        let sandboxes = targets(self.all).await?;
-        if !self.yes && !sandboxes.is_empty() && std::io::IsTerminal::is_terminal(&std::io::stdin())
-        {
+        let sandboxes = self.targets.find().await?;
+        if !self.yes && !sandboxes.is_empty() && std::io::stdin().is_terminal() {
             output::confirm(
                 &format!(
                     "Remove {} sandbox(es), with the agent's history?",
@@ -62,14 +112,23 @@ impl Remove {
                 "--yes",
             )?;
         }
-        for sandbox in sandboxes {
-            let outcome = if sandbox.remove().await? {
+        let remove = async |sandbox: &Sandbox| {
+            // What was never reviewed cannot be afterwards.
+            review::summarise(
+                &sandbox.place,
+                "This is the last time that corral can list them.",
+            );
+            let removed = sandbox.remove().await?;
+            removed
+                .notices
+                .iter()
+                .for_each(|notice| output::notice(notice));
+            Ok(if removed.existed {
                 "is removed"
             } else {
                 "does not exist"
-            };
-            output::say(&format!("{} {outcome}.", sandbox.name()))?;
-        }
-        Ok(())
+            })
+        };
+        each(&sandboxes, remove).await
     }
 }

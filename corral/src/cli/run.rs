@@ -1,17 +1,25 @@
-//! `corral dev`, `exec` and `shell`.
+//! `corral dev`, `exec`, `shell` and `attach`.
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use clap::Args;
 use jiff::Timestamp;
 
-use super::{blocked, output};
-use crate::sandbox::{Sandbox, agent::Agent, credentials, download};
+use super::{blocked, output, review};
+use crate::sandbox::{
+    Place, Sandbox, Session, agent::Agent, credentials, detached::HOW_TO_LEAVE, download,
+};
 
 #[derive(Args)]
 #[command(after_help = "Examples:\n  corral dev\n  corral dev claude -- -p 'Fix the failing test'")]
 pub struct Dev {
     #[arg(value_enum, ignore_case = true, default_value_t)]
     agent: Agent,
+    /// Leave it running in the background; `corral attach` shows it
+    #[arg(long, short)]
+    detach: bool,
+    /// Do not save uncommitted work first
+    #[arg(long)]
+    no_snapshot: bool,
     /// Passed on to the agent
     #[arg(last = true, value_name = "ARGS")]
     arguments: Vec<String>,
@@ -36,14 +44,49 @@ pub struct Shell {
     root: bool,
 }
 
+#[derive(Args)]
+pub struct Attach {}
+
 impl Dev {
     pub async fn run(self) -> Result<u8> {
         let (sandbox, started) = (Sandbox::here()?, Timestamp::now());
-        let status = run(&sandbox, self.agent.words(self.arguments), false).await?;
-        if let Err(error) = blocked::summarise(&sandbox.place, started).await {
-            output::notice(&format!("cannot say what was blocked: {error:#}"));
+        let words = self.agent.words(self.arguments);
+        let session = open(&sandbox, &words).await?;
+        if !self.no_snapshot {
+            snapshot(&sandbox.place)
+                .context("cannot save your uncommitted work; --no-snapshot goes on without")?;
         }
-        Ok(status)
+        let command = session.command(words, false);
+        if self.detach {
+            session.detach(command).await?;
+            output::say(&format!(
+                "{} is running. `corral attach` shows it, and {HOW_TO_LEAVE}.",
+                self.agent.name()
+            ))?;
+            return Ok(0);
+        }
+        let status = session.interact(&command).await;
+        report(&sandbox.place, started).await;
+        status
+    }
+}
+
+impl Attach {
+    pub async fn run(self) -> Result<u8> {
+        const NONE: &str = "no agent runs detached here; `corral dev --detach` starts one";
+        let (sandbox, started) = (Sandbox::here()?, Timestamp::now());
+        let is_running = sandbox
+            .container_of_any_schema()
+            .await?
+            .is_some_and(|container| container.pid.is_some());
+        ensure!(is_running, NONE);
+        let session = open(&sandbox, &[]).await?;
+        let command = session.attachment().await?.context(NONE)?;
+        ensure!(crate::engine::is_interactive(), "attach needs a terminal");
+        output::notice(HOW_TO_LEAVE);
+        let status = session.interact(&command).await;
+        report(&sandbox.place, started).await;
+        status
     }
 }
 
@@ -61,8 +104,18 @@ impl Shell {
 }
 
 async fn run(sandbox: &Sandbox, words: Vec<String>, as_root: bool) -> Result<u8> {
-    let session = sandbox.open().await?;
-    if let Some(agent) = Agent::named(&words[0]) {
+    let session = open(sandbox, &words).await?;
+    let status = session.interact(&session.command(words, as_root)).await;
+    review::pass_on_notices(&sandbox.place);
+    status
+}
+
+/// The sandbox, ready for this command.
+async fn open(sandbox: &Sandbox, words: &[String]) -> Result<Session> {
+    let session = sandbox.open().await;
+    review::pass_on_notices(&sandbox.place);
+    let session = session?;
+    if let Some(agent) = words.first().and_then(|name| Agent::named(name)) {
         download::ensure(&sandbox.place.paths, agent.name())?;
     }
     let attached = session.attached();
@@ -70,5 +123,33 @@ async fn run(sandbox: &Sandbox, words: Vec<String>, as_root: bool) -> Result<u8>
         .iter()
         .chain(&attached.warnings)
         .for_each(|line| output::notice(line));
-    session.interact(&session.command(words, as_root)).await
+    Ok(session)
+}
+
+fn snapshot(place: &Place) -> Result<()> {
+    let workspace = place.workspace();
+    for repository in workspace
+        .layout()?
+        .map(|layout| layout.repositories)
+        .unwrap_or_default()
+    {
+        if let Some(name) = workspace.snapshot(&repository)? {
+            let place = std::path::Path::new(".").join(&repository.path);
+            workspace.notify(&format!(
+                "Your uncommitted work in {} is saved as {name}",
+                place.display()
+            ))?;
+        }
+    }
+    review::pass_on_notices(place);
+    Ok(())
+}
+
+/// What the user should know after an agent has run.
+async fn report(place: &Place, since: Timestamp) {
+    if let Err(error) = blocked::summarise(place, since).await {
+        output::notice(&format!("cannot say what was blocked: {error:#}"));
+    }
+    review::pass_on_notices(place);
+    review::summarise(place, "`corral review` shows the diffs.");
 }

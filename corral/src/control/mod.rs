@@ -2,6 +2,7 @@
 //!
 //! Holds no privilege. Whoever receives a message distrusts all of it.
 
+pub mod keeper;
 pub mod netd;
 pub mod proxy;
 

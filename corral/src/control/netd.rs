@@ -29,6 +29,11 @@ pub enum Request {
         container: ProcessId,
         pool: Pool,
     },
+    /// An unconnected TCP socket in the container's network, with the same proof as `Wire`.
+    Socket {
+        container: ProcessId,
+        ipv6: bool,
+    },
     /// Replaces the literal ranges of this channel's sandbox.
     Literals(Vec<IpNet>),
 }

@@ -3,38 +3,92 @@
 use std::collections::HashMap;
 
 use anyhow::{Context, Result, anyhow};
-use bollard::query_parameters::{BuildImageOptions, InspectImageOptions};
+use base64::{Engine as _, engine::general_purpose::STANDARD};
+use bollard::query_parameters::{
+    BuildImageOptions, CreateImageOptions, InspectImageOptions, ListImagesOptions,
+};
 use futures_util::StreamExt;
 use sha2::{Digest, Sha256};
 
 use super::{Engine, found, spec::PROXY_VARIABLES};
 
-const FILES: [(&str, &str); 3] = [
-    ("Dockerfile", include_str!("../../../images/Dockerfile")),
-    ("install.sh", include_str!("../../../images/install.sh")),
-    ("packages.txt", include_str!("../../../images/packages.txt")),
-];
+const REPOSITORY: &str = "localhost/corral-sandbox";
 
-pub struct Recipe<'a> {
+pub struct Recipe {
     /// With none, the Debian that the Dockerfile pins.
-    pub base: Option<&'a str>,
+    base: Option<String>,
+    /// Makes the tag follow a base that is rebuilt under the same name.
+    base_id: String,
+    packages: String,
+    /// The URL and SHA-256 of Node.js, for a base that has none.
+    node: String,
 }
 
-impl Recipe<'_> {
+pub struct Image {
+    pub id: String,
+}
+
+impl Recipe {
+    pub fn standard(base: Option<&str>, node: Option<String>) -> Self {
+        Self {
+            base: base.map(Into::into),
+            base_id: String::new(),
+            packages: include_str!("../../../images/packages.txt").into(),
+            node: node.unwrap_or_default(),
+        }
+    }
+
+    /// `packages` has a name a line.
+    pub fn on_top(base: &str, base_id: &str, packages: String) -> Self {
+        Self {
+            base: Some(base.into()),
+            base_id: base_id.into(),
+            packages,
+            node: String::new(),
+        }
+    }
+
+    fn files(&self) -> [(&str, &str); 4] {
+        [
+            ("Dockerfile", include_str!("../../../images/Dockerfile")),
+            ("install.sh", include_str!("../../../images/install.sh")),
+            ("packages.txt", &self.packages),
+            ("node.txt", &self.node),
+        ]
+    }
+
     /// Changes whenever the recipe does.
     pub fn tag(&self) -> String {
-        let parts = FILES.iter().map(|file| file.1).chain(self.base);
+        let parts = self
+            .files()
+            .into_iter()
+            .map(|file| file.1)
+            .chain(self.base.as_deref())
+            .chain([&*self.base_id]);
         let digest = parts
             .fold(Sha256::new(), |digest, part| {
                 digest.chain_update(part).chain_update([0])
             })
             .finalize();
-        format!("localhost/corral-sandbox:{}", hex::encode(&digest[..6]))
+        format!("{REPOSITORY}:{}", hex::encode(&digest[..6]))
     }
 
     fn archive(&self) -> Result<Vec<u8>> {
+        // The download must get past whatever inspects the host's own traffic.
+        let roots = rustls_native_certs::load_native_certs().certs;
+        let roots = roots.iter().map(|root| {
+            format!(
+                "-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n",
+                STANDARD.encode(root)
+            )
+        });
+        let roots: String = roots.collect();
         let mut archive = tar::Builder::new(Vec::new());
-        for (name, text) in FILES {
+        for (name, text) in self
+            .files()
+            .into_iter()
+            .chain([("host-roots.pem", &*roots)])
+        {
             let mut header = tar::Header::new_gnu();
             header.set_size(text.len() as u64);
             header.set_mode(0o644);
@@ -45,20 +99,66 @@ impl Recipe<'_> {
 }
 
 impl Engine {
-    pub async fn has_image(&self, reference: &str) -> Result<bool> {
-        Ok(found(
+    pub async fn image(&self, reference: &str) -> Result<Option<Image>> {
+        let details = found(
             self.api
                 .inspect_image(reference, None::<InspectImageOptions>)
                 .await,
-        )
-        .with_context(|| self.failed("look at the image"))?
-        .is_some())
+        );
+        Ok(details
+            .with_context(|| self.failed("look at the image"))?
+            .map(|details| Image {
+                id: details.id.unwrap_or_default(),
+            }))
+    }
+
+    /// The tag and size of each image that corral built.
+    pub async fn own_images(&self) -> Result<Vec<(String, u64)>> {
+        let images = self
+            .api
+            .list_images(None::<ListImagesOptions>)
+            .await
+            .with_context(|| self.failed("list images"))?;
+        let own = images.into_iter().filter_map(|image| {
+            Some((
+                image
+                    .repo_tags
+                    .into_iter()
+                    .find(|tag| tag.starts_with(REPOSITORY))?,
+                image.size.unsigned_abs(),
+            ))
+        });
+        Ok(own.collect())
+    }
+
+    pub async fn pull(&self, reference: &str, mut progress: impl FnMut(&str)) -> Result<()> {
+        // With no tag, Docker would fetch every one.
+        let untagged = reference
+            .rsplit('/')
+            .next()
+            .is_some_and(|name| !name.contains([':', '@']));
+        let options = CreateImageOptions {
+            from_image: Some(reference.into()),
+            tag: untagged.then(|| "latest".into()),
+            ..Default::default()
+        };
+        let mut steps = self.api.create_image(Some(options), None, None);
+        while let Some(step) = steps.next().await {
+            let failed = || {
+                format!(
+                    "{0} has no image {reference} and could not fetch it; try `{0} pull {reference}`",
+                    self.kind.name()
+                )
+            };
+            progress(&step.with_context(failed)?.status.unwrap_or_default());
+        }
+        Ok(())
     }
 
     /// `progress` gets each line that the build prints.
     pub async fn build(
         &self,
-        recipe: &Recipe<'_>,
+        recipe: &Recipe,
         use_cache: bool,
         mut progress: impl FnMut(&str),
     ) -> Result<()> {
@@ -67,7 +167,7 @@ impl Engine {
             .into_iter()
             .filter_map(|name| Some((name.to_owned(), std::env::var(name).ok()?)));
         let arguments: HashMap<_, _> = proxies
-            .chain(recipe.base.map(|base| ("BASE".into(), base.into())))
+            .chain(recipe.base.clone().map(|base| ("BASE".into(), base)))
             .collect();
         let options = BuildImageOptions {
             dockerfile: "Dockerfile".into(),

@@ -4,10 +4,14 @@
 //! container.
 
 pub mod exec;
+mod file_modes;
 mod find;
 pub mod image;
 mod interact;
+pub mod limits;
+mod mounts;
 mod seccomp;
+pub mod shell;
 pub mod spec;
 mod terminal;
 
@@ -18,11 +22,13 @@ use bollard::{
     Docker,
     errors::Error,
     query_parameters::{
-        CreateContainerOptions, ListContainersOptions, RemoveContainerOptions, StopContainerOptions,
+        CreateContainerOptions, InspectContainerOptions, ListContainersOptions,
+        RemoveContainerOptions, StopContainerOptions,
     },
 };
 
 use spec::Spec;
+pub use terminal::is_interactive;
 
 const STOP_SECONDS: i32 = 3;
 
@@ -50,6 +56,7 @@ pub struct Engine {
 
 pub struct Container {
     pub id: String,
+    pub image: String,
     pub labels: HashMap<String, String>,
     /// Of its first process, on the host, while it runs.
     pub pid: Option<u32>,
@@ -71,6 +78,7 @@ impl Engine {
             .with_context(|| self.failed("look at the container"))?;
         Ok(details.map(|details| Container {
             id: details.id.unwrap_or_default(),
+            image: details.image.unwrap_or_default(),
             labels: details
                 .config
                 .and_then(|config| config.labels)
@@ -95,8 +103,8 @@ impl Engine {
         ))
     }
 
-    /// The names of the containers that have this label.
-    pub async fn labelled(&self, label: &str) -> Result<Vec<String>> {
+    /// The name and labels of each container that has this label.
+    pub async fn labelled(&self, label: &str) -> Result<Vec<(String, HashMap<String, String>)>> {
         let filters = Some(HashMap::from([("label".into(), vec![label.into()])]));
         let listed = self
             .api
@@ -109,10 +117,23 @@ impl Engine {
         let names = listed
             .with_context(|| self.failed("list containers"))?
             .into_iter()
-            .filter_map(|container| container.names?.pop());
+            .filter_map(|container| Some((container.names?.pop()?, container.labels?)));
         Ok(names
-            .map(|name| name.trim_start_matches('/').into())
+            .map(|(name, labels)| (name.trim_start_matches('/').into(), labels))
             .collect())
+    }
+
+    /// What the container has written outside its mounts.
+    pub async fn written_bytes(&self, id: &str) -> Result<u64> {
+        let details = self
+            .api
+            .inspect_container(id, Some(InspectContainerOptions { size: true }))
+            .await;
+        Ok(details
+            .with_context(|| self.failed("measure the container"))?
+            .size_rw
+            .unwrap_or(0)
+            .unsigned_abs())
     }
 
     pub async fn create(&self, spec: &Spec) -> Result<String> {
@@ -124,7 +145,7 @@ impl Engine {
             .api
             .create_container(
                 Some(options),
-                spec.body(self.kind, &seccomp::option(self.kind, spec)?),
+                spec.body(self.kind, &seccomp::option(self.kind, spec)?)?,
             )
             .await;
         Ok(created

@@ -34,12 +34,13 @@ const NAMESPACE_CALLS: [&str; 8] = [
 /// The security option that puts the filter in force. podman reads a file, and Docker the text.
 pub fn option(kind: Kind, spec: &Spec) -> Result<String> {
     // A user namespace gives NET_ADMIN, and with it much of the kernel to attack.
-    let profile = profile(spec.capabilities.iter().any(|name| name == "NET_ADMIN")).to_string();
+    let mut profile = profile(spec.capabilities.iter().any(|name| name == "NET_ADMIN"));
     if kind == Kind::Docker {
+        super::file_modes::restrict(&mut profile);
         return Ok(format!("seccomp={profile}"));
     }
     let path = spec.private_folder.join("seccomp.json");
-    files::write_private(&path, profile.as_bytes())?;
+    files::write_private(&path, profile.to_string().as_bytes())?;
     Ok(format!("seccomp={}", path.display()))
 }
 

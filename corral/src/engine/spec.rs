@@ -2,12 +2,14 @@
 
 use std::{collections::HashMap, path::PathBuf};
 
+use anyhow::Result;
 use bollard::models::{
-    ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig, Mount as EngineMount,
-    MountType,
+    ContainerCreateBody, DeviceMapping, HealthConfig, HostConfig, HostConfigLogConfig,
+    ResourcesUlimits,
 };
 
-use super::Kind;
+pub use super::mounts::Mount;
+use super::{Kind, limits::Limits, mounts};
 
 /// podman copies these from its own environment into each container, credentials and all.
 pub(super) const PROXY_VARIABLES: [&str; 10] = [
@@ -25,12 +27,7 @@ pub(super) const PROXY_VARIABLES: [&str; 10] = [
 /// The first process only waits, and reaps what others leave behind.
 const IDLE: &str = "trap 'exit 0' TERM; while :; do sleep 2147483647 & wait $!; done";
 
-pub struct Mount {
-    pub source: PathBuf,
-    pub target: PathBuf,
-    pub writable: bool,
-}
-
+#[derive(Default)]
 pub struct Spec {
     pub name: String,
     pub hostname: String,
@@ -40,33 +37,67 @@ pub struct Spec {
     pub user: String,
     pub mounts: Vec<Mount>,
     pub capabilities: Vec<String>,
+    /// `NAME=VALUE`, for every process.
+    pub variables: Vec<String>,
+    /// On the host, and inside.
+    pub devices: Vec<(PathBuf, PathBuf)>,
+    pub limits: Limits,
+    /// Without an SELinux label of its own.
+    pub unlabelled: bool,
     /// A folder of the sandbox's own that is not mounted in it.
     pub private_folder: PathBuf,
 }
 
 impl Spec {
-    pub(super) fn body(&self, kind: Kind, seccomp: &str) -> ContainerCreateBody {
+    pub(super) fn body(&self, kind: Kind, seccomp: &str) -> Result<ContainerCreateBody> {
         let podman = kind == Kind::Podman;
-        let mount = |mount: &Mount| EngineMount {
-            typ: Some(MountType::BIND),
-            source: Some(mount.source.to_string_lossy().into()),
-            target: Some(mount.target.to_string_lossy().into()),
-            read_only: Some(!mount.writable),
-            ..Default::default()
+        let (mounts, binds) =
+            mounts::describe(kind, &self.mounts, &self.private_folder.join("links"))?;
+        let device = |(host, inside): &(PathBuf, PathBuf)| DeviceMapping {
+            path_on_host: Some(host.to_string_lossy().into()),
+            path_in_container: Some(inside.to_string_lossy().into()),
+            cgroup_permissions: Some("rw".into()),
         };
+        let [tasks, memory, processes] = [
+            self.limits.tasks,
+            self.limits.memory_bytes,
+            self.limits.processes,
+        ]
+        .map(|limit| limit.and_then(|limit| i64::try_from(limit).ok()));
+        let unlabelled = self.unlabelled.then(|| "label=disable".to_owned());
         // On Docker, container root is the host's root.
         let no_way_up = (!podman).then(|| "no-new-privileges".to_owned());
+        // A file's capabilities would hold on the host, as a setuid bit would.
         let unwanted = ["MKNOD", "NET_RAW"]
             .into_iter()
+            .chain((!podman).then_some("SETFCAP"))
             .map(String::from)
             .filter(|name| !self.capabilities.contains(name));
         let host = HostConfig {
             network_mode: Some("none".into()),
             userns_mode: podman.then(|| "keep-id".into()),
-            mounts: Some(self.mounts.iter().map(mount).collect()),
+            mounts: Some(mounts),
+            binds: Some(binds),
+            devices: Some(self.devices.iter().map(device).collect()),
+            pids_limit: tasks,
+            memory,
+            memory_swap: memory,
+            ulimits: processes.map(|limit| {
+                vec![ResourcesUlimits {
+                    name: Some("nproc".into()),
+                    soft: Some(limit),
+                    hard: Some(limit),
+                }]
+            }),
             cap_add: Some(self.capabilities.clone()),
             cap_drop: Some(unwanted.collect()),
-            security_opt: Some([seccomp.to_owned()].into_iter().chain(no_way_up).collect()),
+            security_opt: Some(
+                [seccomp.to_owned()]
+                    .into_iter()
+                    .chain(no_way_up)
+                    .chain(unlabelled)
+                    .collect(),
+            ),
             // Docker turns IPv6 off where it made no network; rules for IPv6 addresses need it.
             sysctls: (!podman && std::path::Path::new("/proc/sys/net/ipv6").exists())
                 .then(|| HashMap::from([("net.ipv6.conf.all.disable_ipv6".into(), "0".into())])),
@@ -76,12 +107,16 @@ impl Spec {
             }),
             ..Default::default()
         };
-        ContainerCreateBody {
+        let blanked = PROXY_VARIABLES
+            .iter()
+            .filter(|_| podman)
+            .map(|name| format!("{name}="));
+        Ok(ContainerCreateBody {
             image: Some(self.image.clone()),
             hostname: Some(self.hostname.clone()),
             labels: Some(self.labels.clone()),
             user: Some(self.user.clone()),
-            env: podman.then(|| PROXY_VARIABLES.map(|name| format!("{name}=")).into()),
+            env: Some(blanked.chain(self.variables.iter().cloned()).collect()),
             entrypoint: Some(vec!["/bin/sh".into(), "-c".into()]),
             cmd: Some(vec![IDLE.into()]),
             stop_signal: Some("SIGTERM".into()),
@@ -91,6 +126,6 @@ impl Spec {
             }),
             host_config: Some(host),
             ..Default::default()
-        }
+        })
     }
 }

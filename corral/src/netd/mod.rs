@@ -9,13 +9,17 @@ mod authorise;
 mod ebpf;
 mod gateway;
 mod link;
+mod loopback;
 mod nftables;
 mod ruleset;
 pub mod service;
 
 use std::{
     fs::{self, Permissions},
-    os::unix::fs::PermissionsExt,
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::fs::PermissionsExt,
+    },
     path::Path,
     sync::Arc,
     time::Duration,
@@ -55,6 +59,12 @@ struct Netd {
     cgroup: Cgroup,
     programs: Arc<Programs>,
     admission: Admission,
+}
+
+enum Granted {
+    Nothing,
+    Socket(OwnedFd),
+    Wiring(gateway::Order),
 }
 
 /// Serves until a signal. `cgroup` is where the programs go; containers must be beneath it.
@@ -120,10 +130,13 @@ async fn accept(listener: &Listener, netd: &Arc<Netd>) {
 /// Answers a caller's first message. Only an authorised caller costs more than this task.
 async fn greet(channel: Channel, netd: Arc<Netd>) {
     let reply = match first_request(&channel, &netd).await {
-        Ok(Some(order)) => {
+        Ok(Granted::Wiring(order)) => {
             return gateway::spawn(order, channel.into_descriptor(), netd.programs.clone());
         }
-        Ok(None) => Reply::Done,
+        Ok(Granted::Socket(socket)) => {
+            return drop(control::send(&channel, &Reply::Done, &[socket.as_fd()]).await);
+        }
+        Ok(Granted::Nothing) => Reply::Done,
         Err(error) => {
             tracing::debug!("refused a caller: {error:#}");
             Reply::Refused(format!("{error:#}"))
@@ -133,7 +146,7 @@ async fn greet(channel: Channel, netd: Arc<Netd>) {
     let _ = control::send(&channel, &reply, &[]).await;
 }
 
-async fn first_request(channel: &Channel, netd: &Netd) -> Result<Option<gateway::Order>> {
+async fn first_request(channel: &Channel, netd: &Netd) -> Result<Granted> {
     let caller = channel.peer()?.uid.as_raw();
     let _waiting = netd.admission.call(caller)?;
     let message = tokio::time::timeout(FIRST_MESSAGE_TIME, control::receive(channel)).await;
@@ -141,9 +154,13 @@ async fn first_request(channel: &Channel, netd: &Netd) -> Result<Option<gateway:
         .context("no request came in time")??
         .context("no request came")?
     {
-        (Request::Hello, _) => Ok(None),
+        (Request::Hello, _) => Ok(Granted::Nothing),
+        (Request::Socket { container, ipv6 }, proof) => {
+            let container = authorise::container(caller, container, proof.first(), &netd.cgroup)?;
+            loopback::socket(container, ipv6).await.map(Granted::Socket)
+        }
         (Request::Literals(_), _) => bail!("this channel has wired no container"),
-        (Request::Wire { container, pool }, proof) => Ok(Some(gateway::Order {
+        (Request::Wire { container, pool }, proof) => Ok(Granted::Wiring(gateway::Order {
             container: authorise::container(caller, container, proof.first(), &netd.cgroup)?,
             pool,
             _slot: netd.admission.sandbox(caller)?,

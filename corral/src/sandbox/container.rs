@@ -1,264 +1,286 @@
-//! Creating, starting, stopping and removing a sandbox's container.
+//! Starting, replacing and stopping a sandbox's container.
 
-use std::{collections::HashMap, fs, os::unix::fs::PermissionsExt, path::PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use rustix::process::{getegid, geteuid};
 
-use super::{HOME, Place, Session, WORKSPACE, download, network, options::Options, trust};
+use super::{
+    Sandbox, Session,
+    blueprint::{self, Blueprint},
+    gpu, inside,
+    keeper::{self, Keeper},
+    network,
+    options::{Options, Port},
+    trust,
+};
 use crate::{
-    engine::{
-        Container, Engine,
-        image::Recipe,
-        spec::{Mount, Spec},
-    },
-    progress::Progress,
-    settings::{config::Config, paths::Paths},
-    sys::files,
+    control::keeper::{Charge, Request, Status},
+    engine::{Container, Kind, limits::Meter},
+    settings::{config::Config, paths::xdg},
+    sys::{files, process::ProcessId},
+    workspace::{Layout, OffLimits, UserFolders},
 };
 
-const SCHEMA_LABEL: &str = "corral.schema";
-const WORKSPACE_LABEL: &str = "corral.workspace";
-/// Whose settings it runs under: Docker shows every user's containers.
-const STATE_LABEL: &str = "corral.state";
-const SCHEMA: &str = "1";
-const HOSTNAME: &str = "sandbox";
-
-pub struct Sandbox {
-    pub engine: Engine,
-    pub place: Place,
-}
-
-/// Each of the user's sandboxes on this engine.
-pub async fn all(engine: &Engine, paths: &Paths) -> Result<Vec<Sandbox>> {
-    let mut sandboxes = Vec::new();
-    for name in engine
-        .labelled(&format!("{STATE_LABEL}={}", paths.state.display()))
-        .await?
-    {
-        let folder = engine
-            .inspect(&name)
-            .await?
-            .and_then(|mut container| container.labels.remove(WORKSPACE_LABEL));
-        let sandbox = folder.map(|folder| Sandbox {
-            engine: engine.clone(),
-            place: Place::of(paths.clone(), folder.into()),
-        });
-        sandboxes.extend(sandbox.filter(|sandbox| sandbox.name() == name));
-    }
-    Ok(sandboxes)
-}
-
-pub(super) fn user() -> String {
-    format!("{}:{}", geteuid().as_raw(), getegid().as_raw())
-}
-
 impl Sandbox {
-    pub fn here() -> Result<Self> {
-        Ok(Self {
-            engine: Engine::find()?,
-            place: Place::here()?,
-        })
-    }
-
-    pub fn name(&self) -> String {
-        format!("corral-{}", self.place.sandbox)
-    }
-
     /// Creates and starts whatever is missing. If a step fails, what was started is stopped.
     pub async fn open(&self) -> Result<Session> {
         let _lock = self.lock().await?;
         let config = Config::load(&self.place.paths)?;
-        let existing = self.container().await?;
-        let was_running = existing
-            .as_ref()
-            .is_some_and(|container| container.pid.is_some());
-        if !was_running {
-            network::require_netd().await?;
+        if let Some(keeper) = self.keeper().await? {
+            return self.join(keeper, &config).await;
         }
-        let id = match &existing {
-            Some(container) => container.id.clone(),
-            None => self.create(&config).await?,
-        };
+        self.admit()?;
+        network::require_netd().await?;
+        self.record()?;
+        let options = Options::load(&self.place)?;
+        let mut started = None;
         let open = async {
-            let pid = match existing.and_then(|container| container.pid) {
-                Some(pid) => pid,
-                None => self.start(&id, &config).await?,
-            };
-            let link = network::Link::attach(&self.place, &self.engine, pid, config.pool).await?;
-            trust::prepare(&self.engine, &id, &self.place, &link.attached.authority).await?;
-            anyhow::Ok(Session::new(self.engine.clone(), id.clone(), link))
+            let (id, is_new) = self.provide(&config, &options).await?;
+            self.engine.start(started.insert(id.clone())).await?;
+            let running = self
+                .engine
+                .inspect(&id)
+                .await?
+                .and_then(|container| self.charge(container));
+            let charge = running.context(
+                "the container ended as soon as it started. Its image needs /bin/sh and sleep",
+            )?;
+            let pid = charge.process.pid;
+            let keeper = Keeper::start(&self.place, charge).await?;
+            keeper.publish(&options.publish).await?;
+            let session = self.join(keeper, &config).await?;
+            if options.nvidia {
+                gpu::finish(&session, &self.place).await?;
+            }
+            if is_new && Meter::memory(pid, &id).is_none() {
+                self.place.workspace().notify(
+                    "This host cannot limit the sandbox's memory: that takes cgroup v2 and, for podman, a systemd login session.",
+                )?;
+            }
+            anyhow::Ok(session)
         };
         let opened = open.await;
-        if opened.is_err() && !was_running {
+        if opened.is_err() {
             // The first error is the one to report.
-            let _ = self.engine.stop(&id).await;
+            if let Some(id) = started {
+                let _ = self.engine.stop(&id).await;
+            }
+            let _ = self.wind_down().await;
         }
         opened
     }
 
-    /// Replaces the container if the options differ. Its home folder stays.
+    /// The keeper of the running sandbox, started anew if it has died.
+    pub(super) async fn keeper(&self) -> Result<Option<Keeper>> {
+        let found = Keeper::find(&self.place).await?;
+        if let Some(keeper) = found.filter(|keeper| keeper.charge.engine == self.engine.kind.name())
+        {
+            return Ok(Some(keeper));
+        }
+        match self
+            .container()
+            .await?
+            .and_then(|container| self.charge(container))
+        {
+            Some(charge) if self.place.workspace().is_open() => {
+                Keeper::start(&self.place, charge).await.map(Some)
+            }
+            // Started behind corral's back, so with mounts that may no longer fit.
+            Some(charge) => self.engine.stop(&charge.container).await.map(|()| None),
+            None => Ok(None),
+        }
+    }
+
+    fn charge(&self, container: Container) -> Option<Charge> {
+        Some(Charge {
+            folder: self.place.folder.clone(),
+            engine: self.engine.kind.name().into(),
+            process: ProcessId::of(container.pid?).ok()?,
+            container: container.id,
+        })
+    }
+
+    async fn join(&self, keeper: Keeper, config: &Config) -> Result<Session> {
+        let Charge {
+            container, process, ..
+        } = keeper.charge.clone();
+        let connect = async {
+            let link =
+                network::Link::attach(&self.place, &self.engine, process.pid, config.pool).await?;
+            trust::prepare(
+                &self.engine,
+                &container,
+                &self.place,
+                &link.attached.authority,
+            )
+            .await?;
+            Ok(link)
+        };
+        let (_, link) = tokio::try_join!(keeper.ask(&Request::Settle), connect)?;
+        keeper.offer_display().await?;
+        Ok(Session::new(self.engine.clone(), link, keeper))
+    }
+
+    pub fn admit(&self) -> Result<()> {
+        let sockets = [self.engine.socket.clone()];
+        let real = OffLimits::of_this_user(&sockets)?.admit(&self.place.folder)?;
+        ensure!(
+            real == self.place.folder,
+            "{} has become a link to {}",
+            self.place.folder.display(),
+            real.display()
+        );
+        Ok(())
+    }
+
+    /// A stopped container whose mounts fit the folder as it is now, and whether it is new.
+    async fn provide(&self, config: &Config, options: &Options) -> Result<(String, bool)> {
+        keeper::wait_for_end(&self.place).await?;
+        let layout = self.open_workspace()?;
+        let blueprint = Blueprint::draw(&self.place, &layout, options, config)?;
+        if let Some(container) = self.container().await? {
+            if blueprint.fits(&container) {
+                return Ok((container.id, false));
+            }
+            self.engine.remove(&container.id).await?;
+            self.place.workspace().notify(
+                "What must be mounted has changed, so the container is new. Its home folder and commits are as they were.",
+            )?;
+        }
+        if let Some(top) = &layout.enclosing {
+            let top = top.display();
+            self.place.workspace().notify(&format!("This folder is only a part of the repository in {top}, so the sandbox has no git history. Run corral there to have it."))?;
+        }
+        Ok((
+            self.engine
+                .create(&blueprint.spec(self, config).await?)
+                .await?,
+            true,
+        ))
+    }
+
+    fn open_workspace(&self) -> Result<Layout> {
+        let (workspace, home) = (self.place.workspace(), self.place.state().join("home"));
+        let layout = workspace.open()?;
+        files::create_private_folder(&home)?;
+        let own_home = self.place.paths.home.clone();
+        let config: PathBuf = xdg("XDG_CONFIG_HOME").unwrap_or_else(|| own_home.join(".config"));
+        workspace.copy_dotfiles(
+            &layout,
+            &UserFolders {
+                home: own_home,
+                config,
+            },
+            &home,
+        )?;
+        Ok(layout)
+    }
+
+    /// Saves the options, and takes away a container that does not match them or the settings.
     pub async fn configure(&self, options: &Options) -> Result<()> {
         let _lock = self.lock().await?;
-        if *options != Options::load(&self.place)? {
-            self.discard().await?;
-            options.save(&self.place)?;
+        self.admit()?;
+        let container = self.container().await?;
+        if options.nvidia {
+            gpu::Gpus::from_cdi()?;
         }
-        Ok(())
+        let recipe = blueprint::recipe(self, options, &Config::load(&self.place.paths)?).await?;
+        if let Some(container) = container.filter(|container| !recipe.made(container)) {
+            self.halt().await?;
+            self.engine.remove(&container.id).await?;
+        } else if let Some(keeper) = self.keeper().await? {
+            let dropped = Options::load(&self.place)?
+                .publish
+                .into_iter()
+                .filter(|port| !options.publish.contains(port));
+            for Port { inside, .. } in dropped {
+                // The user may have stopped publishing it already.
+                let _ = keeper.ask(&Request::Unpublish { inside }).await;
+            }
+            keeper.publish(&options.publish).await?;
+        }
+        self.record()?;
+        options.save(&self.place)
+    }
+
+    /// Brings the container up to date with the image and the settings. Returns whether it was not.
+    pub async fn update(&self) -> Result<bool> {
+        let lock = self.lock().await?;
+        let container = self
+            .container()
+            .await?
+            .context("there is no sandbox to update; `corral init` makes one")?;
+        self.admit()?;
+        let (options, config) = (
+            Options::load(&self.place)?,
+            Config::load(&self.place.paths)?,
+        );
+        if blueprint::recipe(self, &options, &config)
+            .await?
+            .made(&container)
+        {
+            return Ok(false);
+        }
+        let was_running = self.halt().await?;
+        self.engine.remove(&container.id).await?;
+        if was_running {
+            drop(lock);
+            self.open().await?;
+        } else {
+            let provided = self.provide(&config, &options).await;
+            self.wind_down().await?;
+            provided?;
+        }
+        Ok(true)
     }
 
     /// Returns whether it was running.
     pub async fn stop(&self) -> Result<bool> {
         let _lock = self.lock().await?;
-        let Some(container) = self
+        self.halt().await
+    }
+
+    pub(super) async fn halt(&self) -> Result<bool> {
+        let running = self
             .container()
             .await?
-            .filter(|container| container.pid.is_some())
-        else {
-            return Ok(false);
-        };
-        self.engine.stop(&container.id).await?;
-        network::detach(&self.place, false).await?;
-        Ok(true)
-    }
-
-    /// Returns whether there was a container.
-    pub async fn remove(&self) -> Result<bool> {
-        let _lock = self.lock().await?;
-        let existed = self.discard().await?;
-        network::detach(&self.place, true).await?;
-        let state = self.place.state();
-        if state.exists() {
-            fs::remove_dir_all(&state)
-                .with_context(|| format!("cannot remove {}", state.display()))?;
-        }
-        Ok(existed)
-    }
-
-    async fn discard(&self) -> Result<bool> {
-        let Some(container) = self.container().await? else {
-            return Ok(false);
-        };
-        if container.pid.is_some() {
+            .filter(|container| container.pid.is_some());
+        if let Some(container) = &running {
+            // Nothing may keep a sandbox from being stopped. What has not crossed does so later.
+            let last_words = async {
+                self.keeper()
+                    .await?
+                    .context("no keeper")?
+                    .ask(&Request::Settle)
+                    .await?;
+                if self.engine.kind == Kind::Podman {
+                    inside::reclaim(&self.engine, &container.id, &self.place, &[]).await?;
+                }
+                anyhow::Ok(())
+            };
+            let _ = tokio::time::timeout(std::time::Duration::from_secs(10), last_words).await;
             self.engine.stop(&container.id).await?;
+            network::detach(&self.place, false).await?;
         }
-        self.engine.remove(&container.id).await?;
-        Ok(true)
+        self.wind_down().await?;
+        Ok(running.is_some())
     }
 
-    async fn container(&self) -> Result<Option<Container>> {
-        let Some(container) = self.engine.inspect(&self.name()).await? else {
-            return Ok(None);
-        };
-        let is_ours = self
-            .labels()
-            .iter()
-            .all(|(key, value)| key == SCHEMA_LABEL || container.labels.get(key) == Some(value));
-        ensure!(
-            is_ours,
-            "the container {} is not your sandbox for this folder. Rename or remove it with {}",
-            self.name(),
-            self.engine.kind.name()
-        );
-        Ok(Some(container))
-    }
-
-    fn labels(&self) -> HashMap<String, String> {
-        let (folder, state) = (
-            self.place.folder.to_string_lossy(),
-            self.place.paths.state.to_string_lossy(),
-        );
-        [
-            (SCHEMA_LABEL, SCHEMA),
-            (WORKSPACE_LABEL, &folder),
-            (STATE_LABEL, &state),
-        ]
-        .map(|(key, value)| (key.into(), value.into()))
-        .into()
-    }
-
-    async fn create(&self, config: &Config) -> Result<String> {
-        let Options {
-            capabilities,
-            image,
-            ..
-        } = Options::load(&self.place)?;
-        let recipe = Recipe {
-            base: config.base_image.as_deref(),
-        };
-        if image.is_none() && !self.engine.has_image(&recipe.tag()).await? {
-            let progress = Progress::lines("Building the sandbox image");
-            self.engine
-                .build(&recipe, true, |line| progress.say(line))
-                .await?;
+    /// Once the container has stopped.
+    pub(super) async fn wind_down(&self) -> Result<()> {
+        if !self.place.state().exists() {
+            return Ok(());
         }
-        let (state, agents) = (self.place.state(), download::folder(&self.place.paths));
-        for folder in [&state.join("home"), &agents] {
-            files::create_private_folder(folder)?;
+        keeper::wait_for_end(&self.place).await?;
+        self.place.workspace().close(&[])
+    }
+
+    /// Asks the keeper of a running sandbox. For a stopped one, deals with what a crash left.
+    pub async fn ask(&self, request: &Request) -> Result<Option<Status>> {
+        let _lock = self.lock().await?;
+        match self.keeper().await? {
+            Some(keeper) => keeper.ask(request).await.map(Some),
+            None => self.wind_down().await.map(|()| None),
         }
-        self.write_network_files(config)?;
-        let mount = |source: PathBuf, target: &str, writable| Mount {
-            source,
-            target: target.into(),
-            writable,
-        };
-        let mounts = vec![
-            mount(self.place.folder.clone(), WORKSPACE, true),
-            mount(state.join("home"), HOME, true),
-            mount(agents, download::INSIDE, false),
-            mount(state.join("resolv.conf"), "/etc/resolv.conf", false),
-            mount(state.join("hosts"), "/etc/hosts", false),
-        ];
-        let (name, image) = (self.name(), image.unwrap_or_else(|| recipe.tag()));
-        let spec = Spec {
-            name,
-            hostname: HOSTNAME.into(),
-            image,
-            labels: self.labels(),
-            user: user(),
-            mounts,
-            capabilities,
-            private_folder: state,
-        };
-        self.engine.create(&spec).await
-    }
-
-    async fn start(&self, id: &str, config: &Config) -> Result<u32> {
-        self.write_network_files(config)?;
-        files::create_private_folder(&download::folder(&self.place.paths))?;
-        self.engine.start(id).await?;
-        let pid = self
-            .engine
-            .inspect(id)
-            .await?
-            .and_then(|container| container.pid);
-        pid.context("the container ended as soon as it started. Its image needs /bin/sh and sleep")
-    }
-
-    fn write_network_files(&self, config: &Config) -> Result<()> {
-        let resolver = format!("nameserver {}\n", config.pool.gateway());
-        for (name, text) in [
-            ("resolv.conf", resolver),
-            (
-                "hosts",
-                format!("127.0.0.1 localhost {HOSTNAME}\n::1 localhost\n"),
-            ),
-        ] {
-            let path = self.place.state().join(name);
-            fs::write(&path, text)
-                .and_then(|()| fs::set_permissions(&path, fs::Permissions::from_mode(0o644)))?;
-        }
-        Ok(())
-    }
-
-    /// Outside the sandbox's folder, which is removed under it.
-    async fn lock(&self) -> Result<fs::File> {
-        let path = self
-            .place
-            .paths
-            .state
-            .join("locks")
-            .join(self.place.sandbox.as_str());
-        tokio::task::spawn_blocking(move || files::lock(&path)).await?
     }
 }

@@ -25,13 +25,14 @@ struct Pins {
 }
 
 #[derive(Deserialize)]
-struct Pin {
+pub(super) struct Pin {
     name: String,
     version: String,
     platform: String,
-    url: String,
-    sha256: String,
-    program: PathBuf,
+    pub url: String,
+    pub sha256: String,
+    /// With none, the download is kept as it is.
+    program: Option<PathBuf>,
 }
 
 pub fn folder(paths: &Paths) -> PathBuf {
@@ -47,7 +48,9 @@ pub fn ensure(paths: &Paths, name: &str) -> Result<()> {
     );
     let (link, target) = (
         cache.join("bin").join(name),
-        Path::new("..").join(&unpacked).join(&pin.program),
+        Path::new("..")
+            .join(&unpacked)
+            .join(pin.program.as_deref().unwrap_or(name.as_ref())),
     );
     let is_current = || fs::read_link(&link).is_ok_and(|found| found == target) && link.exists();
     if is_current() {
@@ -60,9 +63,14 @@ pub fn ensure(paths: &Paths, name: &str) -> Result<()> {
             .with_context(|| format!("cannot fetch {name} from {}", pin.url))?;
         archive.rewind()?;
         let draft = tempfile::tempdir_in(&paths.cache)?;
-        tar::Archive::new(flate2::read::GzDecoder::new(archive))
-            .unpack(draft.path())
-            .with_context(|| format!("cannot unpack {name}"))?;
+        match pin.program {
+            Some(_) => {
+                tar::Archive::new(flate2::read::GzDecoder::new(archive)).unpack(draft.path())
+            }
+            None => File::create(draft.path().join(name))
+                .and_then(|mut file| io::copy(&mut archive, &mut file).map(drop)),
+        }
+        .with_context(|| format!("cannot unpack {name}"))?;
         files::create_private_folder(&cache)?;
         fs::rename(draft.path(), cache.join(&unpacked))?;
     }
@@ -74,7 +82,7 @@ pub fn ensure(paths: &Paths, name: &str) -> Result<()> {
     Ok(())
 }
 
-fn pin(name: &str) -> Result<Pin> {
+pub(super) fn pin(name: &str) -> Result<Pin> {
     let Pins { download: mut pins } = toml::from_str(include_str!("../../../images/pins.toml"))?;
     let architecture = std::env::consts::ARCH;
     let baseline = lacks_avx2().then(|| format!("{architecture}-baseline"));

@@ -1,22 +1,30 @@
 //! One folder's sandbox, from creation to removal.
 //!
-//! Runs as the user. It distrusts the workspace and the container, and runs nothing in a
-//! container before the network boundary is up.
+//! Runs as the user. It distrusts the workspace and the container, and runs nothing of the user's
+//! in a container before the network boundary is up and the keeper is watching.
 
 pub mod agent;
+mod blueprint;
 mod container;
 pub mod credentials;
+pub mod detached;
 pub mod download;
+mod gpu;
+mod identity;
+pub mod image;
+mod inside;
+pub mod keeper;
 pub mod network;
 pub mod options;
 mod place;
+mod removal;
 mod session;
 mod trust;
 
-pub use container::{Sandbox, all};
+pub use identity::{Sandbox, all};
 pub use place::Place;
 pub use session::Session;
 
-/// Where the folder is, inside.
-pub const WORKSPACE: &str = "/workspace";
+pub use crate::workspace::WORKSPACE;
+
 pub const HOME: &str = "/home/agent";

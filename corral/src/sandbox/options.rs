@@ -1,8 +1,8 @@
 //! What `corral init` chose for one sandbox.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, str::FromStr};
 
-use anyhow::Result;
+use anyhow::{Context, Error, Result};
 use serde::{Deserialize, Serialize};
 
 use super::Place;
@@ -17,6 +17,30 @@ pub struct Options {
     pub capabilities: Vec<String>,
     /// Used as it is, in place of corral's own.
     pub image: Option<String>,
+    pub x11: bool,
+    pub nvidia: bool,
+    pub publish: Vec<Port>,
+}
+
+/// A port of the sandbox's, and the one that it should have on the host's loopback.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Port {
+    pub inside: u16,
+    pub host: u16,
+}
+
+impl FromStr for Port {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let (host, inside) = text.split_once(':').unwrap_or((text, text));
+        let number = |text: &str| text.trim().parse().ok().filter(|port| *port > 0);
+        let port = number(host)
+            .zip(number(inside))
+            .map(|(host, inside)| Self { inside, host });
+        port.context("give a port from 1 to 65535, such as 3000, or 8080:3000 to choose the host's")
+    }
 }
 
 impl Default for Options {
@@ -25,6 +49,9 @@ impl Default for Options {
             version: VERSION,
             capabilities: Vec::new(),
             image: None,
+            x11: false,
+            nvidia: false,
+            publish: Vec::new(),
         }
     }
 }

@@ -4,7 +4,6 @@ use std::{
     ffi::OsStr,
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
-    process::Command,
 };
 
 use anyhow::{Context, Result};
@@ -12,6 +11,7 @@ use anyhow::{Context, Result};
 use crate::{
     policy::Repository,
     settings::paths::{Id, Paths},
+    workspace::{Workspace, host_command},
 };
 
 #[derive(Clone)]
@@ -58,6 +58,10 @@ impl Place {
         self.paths.sandbox(&self.sandbox)
     }
 
+    pub fn workspace(&self) -> Workspace {
+        Workspace::new(self.folder.clone(), self.state().join("workspace"))
+    }
+
     /// The GitHub remotes of the host's repository.
     pub fn remotes(&self) -> Vec<Repository> {
         let listed = git(
@@ -73,7 +77,7 @@ impl Place {
 }
 
 fn git(folder: &Path, arguments: &[&str]) -> Option<Vec<u8>> {
-    let output = Command::new("git")
+    let output = host_command(folder, "git")
         .args(arguments)
         .current_dir(folder)
         .output()

@@ -4,9 +4,9 @@ use std::env;
 
 use anyhow::Result;
 
-use super::{HOME, WORKSPACE, agent, container, network::Link, trust};
+use super::{HOME, WORKSPACE, agent, identity, inside, keeper::Keeper, network::Link, trust};
 use crate::{
-    control::proxy::Attached,
+    control::{keeper::Request, proxy::Attached},
     engine::{Engine, exec::Command},
 };
 
@@ -17,14 +17,16 @@ pub struct Session {
     pub engine: Engine,
     pub container: String,
     link: Link,
+    keeper: Keeper,
 }
 
 impl Session {
-    pub(super) fn new(engine: Engine, container: String, link: Link) -> Self {
+    pub(super) fn new(engine: Engine, link: Link, keeper: Keeper) -> Self {
         Self {
             engine,
-            container,
+            container: keeper.charge.container.clone(),
             link,
+            keeper,
         }
     }
 
@@ -37,7 +39,7 @@ impl Session {
         let (user, name, home) = if as_root {
             ("0:0".into(), "root", "/root")
         } else {
-            (container::user(), "agent", HOME)
+            (identity::user(), "agent", HOME)
         };
         let fixed = [("HOME", home), ("USER", name)]
             .into_iter()
@@ -59,11 +61,35 @@ impl Session {
         }
     }
 
-    /// Runs a command as if it were local, and returns its exit status.
+    /// Runs a command as if it were local, and returns its exit status once its commits have crossed.
     pub async fn interact(&self, command: &Command) -> Result<u8> {
-        tokio::select! {
+        let status = tokio::select! {
             status = self.engine.interact(&self.container, command) => status,
             never = self.link.keep_up() => match never {},
+            never = self.keeper.keep_up() => match never {},
+        };
+        let settle = async {
+            if command.user != identity::user() {
+                inside::reclaim(&self.engine, &self.container, &self.keeper.place, &[]).await?;
+            }
+            self.keeper.ask(&Request::Settle).await
+        };
+        let settled = tokio::select! {
+            settled = settle => settled.map(drop),
+            _ = tokio::signal::ctrl_c() => Ok(()),
+        };
+        if let Err(error) = settled.or_else(|error| {
+            if self.keeper.charge.process.open().is_some() {
+                Err(error)
+            } else {
+                Ok(())
+            }
+        }) {
+            self.keeper
+                .place
+                .workspace()
+                .notify(&format!("Commits may not have crossed yet: {error:#}"))?;
         }
+        status
     }
 }

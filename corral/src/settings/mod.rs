@@ -5,6 +5,7 @@
 pub mod config;
 pub mod paths;
 pub mod rules;
+pub mod sandbox;
 
 use std::path::Path;
 

@@ -190,3 +190,20 @@ pub fn trace(path: &Path) -> (PathBuf, Vec<PathBuf>) {
     }
     (at, links)
 }
+
+/// The bytes that a folder and all below it take on the disk.
+pub fn disk_usage(folder: &Path) -> u64 {
+    let mut blocks = 0;
+    let count = |_: &Path, dir: &Dir, entries: &mut Vec<Entry>| {
+        blocks += entries
+            .iter()
+            .filter_map(|entry| dir.stat(&entry.name))
+            .map(|stat| stat.st_blocks)
+            .sum::<i64>();
+        Ok(())
+    };
+    Dir::open(folder)
+        .ok()
+        .and_then(|top| top.walk("", count).ok());
+    blocks.unsigned_abs() * 512
+}

@@ -33,7 +33,12 @@ pub fn has_gitfile(dir: &Dir) -> bool {
     dir.kind(".git").is_some_and(|kind| !kind.is_dir()) && !is_diverted(dir, ".git")
 }
 
-pub fn is_disarmed(dir: &Dir) -> bool {
+/// As a bare repository, or as a checkout.
+pub fn holds_disarmed(dir: &Dir) -> bool {
+    is_disarmed(dir) || dir.sub(".git").is_ok_and(|git_dir| is_disarmed(&git_dir))
+}
+
+fn is_disarmed(dir: &Dir) -> bool {
     is_diverted(dir, ".git") || is_diverted(dir, "objects") || dir.has("HEAD.sandbox")
 }
 

@@ -41,19 +41,10 @@ pub struct Setting {
 impl Git {
     /// Git in `folder`, which finds the repository itself unless `git_dir` names it.
     pub fn new(workspace: &Path, folder: &Path, git_dir: Option<&Path>) -> Self {
-        // direnv and package managers put the project's own folders on PATH.
-        let path = env::var_os("PATH").unwrap_or_default();
-        let outside = env::split_paths(&path).filter(|entry| {
-            entry.is_absolute()
-                && !entry.starts_with(workspace)
-                && entry
-                    .canonicalize()
-                    .is_ok_and(|real| !real.starts_with(workspace))
-        });
         Self {
             folder: folder.to_owned(),
             git_dir: git_dir.map(Into::into),
-            search_path: env::join_paths(outside).unwrap_or_default(),
+            search_path: search_path(workspace),
         }
     }
 
@@ -133,6 +124,26 @@ impl Git {
         });
         Ok(settings.collect())
     }
+}
+
+/// A program of the host's, never one that the workspace put on PATH.
+pub fn host_command(workspace: &Path, program: &str) -> Command {
+    let mut command = Command::new(program);
+    command.env("PATH", search_path(workspace));
+    command
+}
+
+/// direnv and package managers put the project's own folders on PATH.
+fn search_path(workspace: &Path) -> OsString {
+    let path = env::var_os("PATH").unwrap_or_default();
+    // `/` holds everything, and is no workspace.
+    let within = |entry: &Path| workspace.parent().is_some() && entry.starts_with(workspace);
+    let outside = env::split_paths(&path).filter(|entry| {
+        entry.is_absolute()
+            && !within(entry)
+            && entry.canonicalize().is_ok_and(|real| !within(&real))
+    });
+    env::join_paths(outside).unwrap_or_default()
 }
 
 pub fn feed(command: &mut Command, input: impl AsRef<[u8]>) -> Result<Vec<u8>> {

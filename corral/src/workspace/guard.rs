@@ -98,8 +98,14 @@ impl Guard {
     }
 
     pub fn sweep(&mut self) -> Findings {
+        self.sweep_below(vec![PathBuf::new()])
+    }
+
+    pub fn sweep_below(&mut self, paths: Vec<PathBuf>) -> Findings {
         let mut findings = Findings::default();
-        self.scan(PathBuf::new(), false, &mut findings);
+        paths
+            .into_iter()
+            .for_each(|path| self.scan(path, false, &mut findings));
         findings
     }
 
@@ -335,6 +341,7 @@ impl Guard {
             common_dir,
             linked: true,
             key: String::new(),
+            birth: String::new(),
         };
         let main = git::Git::new(
             &self.root_path,

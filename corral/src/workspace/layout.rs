@@ -28,6 +28,7 @@ pub struct Repository {
     pub linked: bool,
     /// Names its private git directory and its refs under `refs/corral/`.
     pub key: String,
+    pub(super) birth: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -52,6 +53,11 @@ impl Repository {
     /// The prefix of the refs that last only as long as the sandbox.
     pub(super) fn own_refs(&self) -> String {
         format!("refs/corral/sandboxes/{}/", self.key)
+    }
+
+    /// False once it has been deleted, or replaced by another clone.
+    pub fn is_still_there(&self) -> bool {
+        self.git_dir.is_dir() && birth(&self.common_dir).is_ok_and(|birth| birth == self.birth)
     }
 
     pub fn folder_inside(&self) -> PathBuf {
@@ -103,8 +109,8 @@ impl Repository {
         );
         let (git_dir, common_dir) = (ask("--git-dir")?, ask("--git-common-dir")?);
         // A fresh clone in the same place has other objects, so it must not inherit the key.
-        let made = common_dir.metadata()?;
-        let identity = format!("{root:?} {path:?} {} {:?}", made.ino(), made.created().ok());
+        let birth = birth(&common_dir)?;
+        let identity = format!("{root:?} {path:?} {birth}");
         let key = digest(identity.as_bytes())[..8].to_owned();
         Ok(Some(Self {
             path: path.to_owned(),
@@ -112,6 +118,7 @@ impl Repository {
             common_dir,
             linked: !dot_git.is_dir(),
             key,
+            birth,
         }))
     }
 }
@@ -313,4 +320,18 @@ impl Layout {
             .filter(|path| !path.as_os_str().is_empty())
             .collect()
     }
+}
+
+/// Tells a folder from a later one of the same name.
+fn birth(folder: &Path) -> std::io::Result<String> {
+    let made = folder.metadata()?;
+    let time = made
+        .created()
+        .ok()
+        .and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok());
+    Ok(format!(
+        "{} {}",
+        made.ino(),
+        time.unwrap_or_default().as_nanos()
+    ))
 }

@@ -32,12 +32,14 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use sha2::{Digest, Sha256};
 
+pub use self::beneath::disk_usage;
 pub use self::dotfiles::UserFolders;
 pub use self::eligible::OffLimits;
+pub use self::git::host_command;
 pub use self::guard::{Findings, Guard};
 pub use self::layout::{Layout, Repository};
 pub use self::mounts::Mount;
-pub use self::notices::printable;
+pub use self::notices::{printable, word as shell_word};
 pub use self::ref_watch::RefWatch;
 pub use self::sync::{Inside, Ran};
 use crate::sys::files;
@@ -100,16 +102,16 @@ impl Workspace {
         {
             let mut guard = Guard::without_watches(&layout, unmounted)?;
             let findings = guard.sweep();
-            let beyond_reach = self.neutralise(&guard, findings)?;
-            anyhow::ensure!(beyond_reach.is_empty(), "{}", beyond_reach.join("\n"));
+            let left = self.neutralise(&guard, findings)?;
+            self.remove_targets()?;
+            anyhow::ensure!(left.beyond_reach.is_empty(), self.describe(&left));
         }
         self.remove_targets()?;
         Ok(files::remove_if_present(&self.open_marker())?)
     }
 
-    /// Switches off and reports what the guard found. Returns a sentence on each folder where it
-    /// could not; the sandbox must then stop.
-    pub fn neutralise(&self, guard: &Guard, mut findings: Findings) -> Result<Vec<String>> {
+    /// Switches off and reports what the guard found, and returns what is still beyond its reach.
+    pub fn neutralise(&self, guard: &Guard, mut findings: Findings) -> Result<Findings> {
         guard.disarm(&mut findings);
         let checkouts: BTreeSet<_> = findings
             .planted
@@ -123,13 +125,37 @@ impl Workspace {
                 notices::word(&Path::new(".").join(path).to_string_lossy())
             ))?;
         }
+        Ok(findings)
+    }
+
+    pub fn describe(&self, left: &Findings) -> String {
         let describe = |(path, error): &(PathBuf, std::io::Error)| {
             let path = printable(&self.root.join(path).to_string_lossy());
             format!(
-                "cannot check {path:.300} for repositories: {error}. Run no git there; remove it, or make it yours"
+                "cannot check {path:.300} for repositories ({error}); run no git there, and remove it or make it yours"
             )
         };
-        Ok(findings.beyond_reach.iter().take(5).map(describe).collect())
+        left.beyond_reach
+            .iter()
+            .take(3)
+            .map(describe)
+            .collect::<Vec<_>>()
+            .join("; ")
+    }
+
+    /// When the running sandbox started.
+    pub fn opened(&self) -> Result<std::time::SystemTime> {
+        Ok(self.open_marker().metadata()?.modified()?)
+    }
+
+    pub fn ensure_restorable(&self, path: &Path) -> Result<()> {
+        let dir = beneath::Dir::open(&self.root)?.sub(path);
+        anyhow::ensure!(
+            dir.is_ok_and(|dir| disarm::holds_disarmed(&dir)),
+            "{} is not a repository that corral switched off; `corral review` lists those",
+            path.display()
+        );
+        Ok(())
     }
 
     /// Gives a repository that the guard switched off to the host's git.

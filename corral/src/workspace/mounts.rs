@@ -240,3 +240,34 @@ fn object_stores(source: &Path, target: &Path, depth: usize) -> Vec<(PathBuf, Pa
     }
     stores
 }
+
+impl Layout {
+    /// The mount points that a process's `mountinfo` lacks.
+    pub fn missing_from(&self, mountinfo: &[u8]) -> Vec<PathBuf> {
+        let listing = String::from_utf8_lossy(mountinfo);
+        let points: Vec<_> = listing
+            .split('\n')
+            .filter_map(|line| line.split(' ').nth(4))
+            .collect();
+        let is_mounted = |path: &PathBuf| {
+            let escape = |c: char| {
+                if " \t\n\\".contains(c) {
+                    format!("\\{:03o}", c as u32)
+                } else {
+                    c.into()
+                }
+            };
+            let escaped: String = Path::new(WORKSPACE)
+                .join(path)
+                .to_string_lossy()
+                .chars()
+                .map(escape)
+                .collect();
+            points.contains(&&*escaped)
+        };
+        self.covered()
+            .chain(self.pinned())
+            .filter(|path| !is_mounted(path))
+            .collect()
+    }
+}

@@ -8,7 +8,7 @@ use anyhow::{Result, bail, ensure};
 
 use super::beneath::trace;
 use super::git::{Git, Setting};
-use super::layout::Repository;
+use super::layout::{Layout, Repository};
 
 /// The last part of each key whose value is a command.
 const COMMAND_KEYS: [&str; 22] = [
@@ -178,4 +178,30 @@ fn scripts(top: &Path, command: &str) -> Vec<PathBuf> {
         .filter(|(program, path)| path.is_file() || (*program && !path.exists()))
         .map(|(_, path)| path)
         .collect()
+}
+
+impl Layout {
+    /// Why the running sandbox's mounts no longer cover all that the repository's config names.
+    pub fn unprotected(&self, repository: &Repository) -> Result<Option<String>> {
+        let git = repository.git(&self.root);
+        let paths = match within(
+            &self.root,
+            &git,
+            &self.root.join(&repository.path),
+            Some(repository),
+        ) {
+            Ok(paths) => paths,
+            // A config that git cannot read runs nothing.
+            Err(refusal) => return git.settings(None).map(|_| Some(format!("{refusal:#}"))),
+        };
+        let exposed = paths
+            .into_keys()
+            .find(|path| !self.covered().any(|covered| path.starts_with(covered)));
+        Ok(exposed.map(|path| {
+            format!(
+                "git on the host now relies on {}, which the sandbox could write; check it",
+                path.display()
+            )
+        }))
+    }
 }

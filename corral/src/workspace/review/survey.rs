@@ -46,7 +46,7 @@ pub fn take(root: &Path) -> Result<Survey> {
     };
     let mut bundles: BTreeMap<PathBuf, BTreeMap<PathBuf, Vec<u8>>> = BTreeMap::new();
     top.walk("", |path, dir, entries| {
-        if disarm::is_disarmed(dir) || dir.sub(".git").is_ok_and(|git| disarm::is_disarmed(&git)) {
+        if disarm::holds_disarmed(dir) {
             surveyor.note(&path.join(""), REPOSITORY, String::new(), None);
         }
         entries.retain(|entry| entry.name != ".git" && !entry.name.as_bytes().starts_with(b".git.sandbox"));

@@ -3,24 +3,28 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
-use super::ledger::Reason;
+use super::ledger::{Ledger, Reason};
 use super::{Inside, Round};
 use crate::workspace::beneath::Dir;
 use crate::workspace::refs::{Side, is_object_name, short};
-use crate::workspace::{Repository, Workspace};
+use crate::workspace::{Layout, Repository, Workspace, store};
 
 const MAX_STASH_LOG_BYTES: u64 = 1 << 20;
 
 impl Workspace {
     /// Whether the sandbox may have commits that the host lacks. It needs no sandbox to tell.
     pub fn has_unsaved(&self, repository: &Repository) -> bool {
+        self.has_unpinned(&repository.key)
+    }
+
+    fn has_unpinned(&self, key: &str) -> bool {
+        let private = self.private_dirs().join(key);
         let check = || -> Result<bool> {
-            let (ledger, private) = (
-                self.ledger(repository)?,
-                Dir::open(&self.private_dir(repository))?,
-            );
+            let ledger: Ledger =
+                store::load(&self.state.join("ledgers").join(key))?.context("no ledger")?;
+            let private = Dir::open(&private)?;
             let sandbox = Side::of_sandbox(&private)?;
             let aside = set_aside(&private);
             let mut tips = sandbox
@@ -30,7 +34,46 @@ impl Workspace {
                 .chain(aside.values());
             Ok(tips.any(|tip| !ledger.pins.contains(tip)))
         };
-        self.private_dir(repository).exists() && check().unwrap_or(true)
+        private.exists() && check().unwrap_or(true)
+    }
+
+    /// Fails if there may be commits with no repository on the host to take them.
+    pub fn check_strays(&self, layout: &Layout) -> Result<()> {
+        let folders = |kind: &Path| kind.read_dir().into_iter().flatten().flatten();
+        for key in folders(&self.private_dirs())
+            .map(|entry| entry.file_name().to_string_lossy().into_owned())
+        {
+            let is_current = layout
+                .repositories
+                .iter()
+                .any(|repository| repository.key == key);
+            ensure!(
+                is_current || !self.has_unpinned(&key),
+                "a repository that the sandbox once had is gone"
+            );
+        }
+        for own in
+            folders(&self.state.join("inside")).filter_map(|entry| Dir::open(&entry.path()).ok())
+        {
+            let has_commits =
+                |dir: &Dir| Side::of_sandbox(dir).is_ok_and(|side| !side.refs.is_empty());
+            ensure!(
+                !has_commits(&own) && !own.has(".git"),
+                "a repository was made inside that the host does not have"
+            );
+        }
+        Ok(())
+    }
+
+    /// Moves all that may hold commits to `folder`.
+    pub fn move_git_dirs(&self, folder: &Path) -> Result<()> {
+        for kind in ["git", "inside"]
+            .into_iter()
+            .filter(|kind| self.state.join(kind).exists())
+        {
+            std::fs::rename(self.state.join(kind), folder.join(kind))?;
+        }
+        Ok(())
     }
 
     /// A last round, which also takes stashes and detached commits. Fails if any stays behind.
@@ -79,7 +122,7 @@ impl Workspace {
     }
 
     /// The folder with the sandbox's git directories.
-    pub fn private_dirs(&self) -> std::path::PathBuf {
+    pub(in crate::workspace) fn private_dirs(&self) -> std::path::PathBuf {
         self.state.join("git")
     }
 }

@@ -1,0 +1,119 @@
+//! What the CLI asks of a running sandbox's keeper. Only the user's own processes can reach it.
+
+use std::{
+    collections::BTreeMap,
+    io,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, bail};
+use serde::{Deserialize, Serialize};
+
+use super::Message;
+use crate::sys::{channel::Channel, process::ProcessId};
+
+pub fn socket(state: &Path) -> PathBuf {
+    state.join("keeper.sock")
+}
+
+/// A running container whose name, labels and schema have been checked.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Charge {
+    pub folder: PathBuf,
+    pub engine: String,
+    pub container: String,
+    pub process: ProcessId,
+}
+
+/// An X server, and the cookie that it wants.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Display {
+    pub name: String,
+    pub cookie: Vec<u8>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Request {
+    Hello,
+    /// Answered once all that has happened so far is dealt with.
+    Settle,
+    /// The same, and commits that were held are looked at again.
+    Retry,
+    /// Serves `inside` on the host's loopback: at `host` or, if that is taken, at a free port.
+    Publish {
+        inside: u16,
+        host: u16,
+    },
+    Unpublish {
+        inside: u16,
+    },
+    Display(Display),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Status {
+    pub charge: Charge,
+    /// The host's port for each of the sandbox's.
+    pub ports: BTreeMap<u16, u16>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reply {
+    Done(Status),
+    Failed(String),
+}
+
+const VERSION: u32 = 1;
+const UPGRADE: &str = "Run `corral stop`; the next command starts the sandbox with this version";
+
+impl Message for Request {
+    const VERSION: u32 = VERSION;
+    const UPGRADE: &str = UPGRADE;
+}
+
+impl Message for Reply {
+    const VERSION: u32 = VERSION;
+    const UPGRADE: &str = UPGRADE;
+}
+
+pub struct Client(Channel);
+
+impl Client {
+    /// `None` if no keeper runs. `state` is the sandbox's folder.
+    pub fn connect(state: &Path) -> Result<Option<Self>> {
+        match Channel::connect(&socket(state)) {
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused
+                ) =>
+            {
+                Ok(None)
+            }
+            channel => Ok(Some(Self(
+                channel.context("cannot reach the sandbox's keeper")?,
+            ))),
+        }
+    }
+
+    /// `None` if the keeper ended first.
+    pub async fn ask(&self, request: &Request) -> Result<Option<Status>> {
+        let exchange = async {
+            super::send(&self.0, request, &[]).await?;
+            super::receive(&self.0).await
+        };
+        match exchange.await {
+            Ok(Some((Reply::Done(status), _))) => Ok(Some(status)),
+            Ok(Some((Reply::Failed(reason), _))) => bail!(reason),
+            Err(error) if !error.is::<io::Error>() => Err(error),
+            _ => Ok(None),
+        }
+    }
+
+    /// Returns once the keeper has gone.
+    pub async fn closed(&self) {
+        let _ = self.0.receive().await;
+    }
+}

@@ -1,0 +1,156 @@
+//! The keeper's life, and its answers.
+
+use std::{
+    os::fd::{AsFd, OwnedFd},
+    sync::{Arc, Mutex, MutexGuard},
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use super::{ports::Ports, syncer::Syncer, warden::Warden, x11};
+use crate::{
+    control::{
+        self,
+        keeper::{self, Charge, Reply, Request, Status},
+    },
+    sandbox::Place,
+    settings::paths::Paths,
+    sys::{
+        channel::{Channel, Listener},
+        files, privilege,
+    },
+};
+
+/// A commit is several writes; one round takes them all.
+const SYNC_DELAY: Duration = Duration::from_millis(25);
+const TICK: Timespec = Timespec {
+    tv_sec: 0,
+    tv_nsec: 500_000_000,
+};
+
+struct Parts {
+    charge: Charge,
+    warden: Mutex<Warden>,
+    syncer: Mutex<Syncer>,
+    ports: Ports,
+    display: x11::Relay,
+}
+
+pub async fn run(charge: Charge) -> Result<()> {
+    let place = Place::of(Paths::from_environment()?, charge.folder.clone());
+    let lock = files::open_lock(&super::lock_path(&place))?;
+    let Some(container) = charge.process.open().filter(|_| lock.try_lock().is_ok()) else {
+        return Ok(());
+    };
+    privilege::raise_open_files()?;
+    let (workspace, socket) = (place.workspace(), keeper::socket(&place.state()));
+    let layout = workspace
+        .layout()?
+        .context("the record of the workspace is missing; run `corral rm`")?;
+    let parts = Arc::new(Parts {
+        warden: Mutex::new(Warden::new(&place, &layout, &charge)?),
+        syncer: Mutex::new(Syncer::new(&workspace, &layout, &charge)?),
+        ports: Ports::resume(&place, &charge)?,
+        display: x11::Relay::start(&place)?,
+        charge,
+    });
+    let listener = Listener::bind(&socket)?;
+    // Each on its own thread, so that no transfer delays the guard.
+    let (events, watching) = (
+        held(&parts.warden).as_fd().try_clone_to_owned()?,
+        parts.clone(),
+    );
+    std::thread::spawn(move || follow(&events, Duration::ZERO, || held(&watching.warden).patrol()));
+    let (events, syncing) = (
+        held(&parts.syncer).as_fd().try_clone_to_owned()?,
+        parts.clone(),
+    );
+    std::thread::spawn(move || {
+        follow(&events, SYNC_DELAY, || {
+            held(&syncing.syncer).catch_up(false)
+        })
+    });
+
+    let container = crate::sys::poll::register(container)?;
+    loop {
+        tokio::select! {
+            _ = container.readable() => break,
+            accepted = listener.accept() => match accepted {
+                Ok(channel) => drop(tokio::spawn(converse(channel, parts.clone()))),
+                Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
+            },
+        }
+    }
+    files::remove_if_present(&socket)?;
+    drop(listener);
+    let finish = move || {
+        // Both stay held, as does the lock, so that nothing more is written before the process ends.
+        let (mut warden, syncer) = (held(&parts.warden), held(&parts.syncer));
+        let closed = workspace
+            .close(&warden.finish())
+            .or_else(|error| workspace.notify(&format!("{error:#}")));
+        std::mem::forget((warden, syncer, lock));
+        closed
+    };
+    tokio::task::spawn_blocking(finish).await?
+}
+
+/// A panic ends the keeper rather than leave a part of its work undone.
+fn held<T>(part: &Mutex<T>) -> MutexGuard<'_, T> {
+    part.lock().unwrap_or_else(|_| std::process::abort())
+}
+
+fn follow(events: &OwnedFd, delay: Duration, act: impl Fn()) {
+    loop {
+        act();
+        let _ = poll(&mut [PollFd::new(events, PollFlags::IN)], Some(&TICK));
+        std::thread::sleep(delay);
+    }
+}
+
+async fn converse(channel: Channel, parts: Arc<Parts>) {
+    loop {
+        let outcome = match control::receive(&channel).await {
+            Ok(Some((request, _))) => answer(request, &parts).await,
+            Ok(None) => return,
+            Err(error) => Err(error),
+        };
+        let reply = match outcome {
+            Ok(()) => Reply::Done(Status {
+                charge: parts.charge.clone(),
+                ports: parts.ports.list(),
+            }),
+            Err(error) => Reply::Failed(format!("{error:#}")),
+        };
+        if control::send(&channel, &reply, &[]).await.is_err() {
+            return;
+        }
+    }
+}
+
+async fn answer(request: Request, parts: &Arc<Parts>) -> Result<()> {
+    match request {
+        Request::Hello => Ok(()),
+        Request::Publish { inside, host } => parts.ports.publish(inside, host),
+        Request::Unpublish { inside } => parts.ports.unpublish(inside),
+        Request::Display(display) => {
+            parts.display.set(display);
+            Ok(())
+        }
+        Request::Settle | Request::Retry => {
+            let parts = parts.clone();
+            let settle = move || {
+                held(&parts.warden).patrol();
+                held(&parts.warden).read_meters();
+                let mut syncer = held(&parts.syncer);
+                if matches!(request, Request::Retry) {
+                    syncer.distrust_all();
+                }
+                syncer.catch_up(true);
+            };
+            Ok(tokio::task::spawn_blocking(settle).await?)
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! Acts on what the guard finds, and stops the sandbox where that is not enough.
+
+use std::{
+    os::fd::{AsFd, BorrowedFd},
+    path::PathBuf,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, ensure};
+use rustix::process::{Signal, pidfd_send_signal};
+use tokio::runtime::Handle;
+
+use crate::{
+    control::keeper::Charge,
+    engine::{Engine, limits::Meter},
+    sandbox::{Place, inside},
+    settings::sandbox::Size,
+    workspace::{Findings, Guard, Layout, Workspace},
+};
+
+const RECLAIM_TIME: Duration = Duration::from_secs(10);
+
+pub struct Warden {
+    place: Place,
+    charge: Charge,
+    guard: Guard,
+    runtime: Handle,
+    has_swept: bool,
+    /// Mounts that were already missing when this keeper started.
+    missing: Vec<PathBuf>,
+    /// Each limit, with the hits reported so far and what to say of another.
+    meters: Vec<(Meter, u64, String)>,
+}
+
+impl AsFd for Warden {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.guard.as_fd()
+    }
+}
+
+/// At once, and without asking the engine.
+pub fn stop(workspace: &Workspace, charge: &Charge, why: &str) {
+    if let Some(container) = charge.process.open() {
+        let _ = pidfd_send_signal(container, Signal::KILL);
+        let _ = workspace.notify(&format!(
+            "The sandbox was stopped: {why}. The next command starts it again."
+        ));
+    }
+}
+
+impl Warden {
+    pub fn new(place: &Place, layout: &Layout, charge: &Charge) -> Result<Self> {
+        let (pid, id) = (charge.process.pid, &charge.container);
+        let tasks = Meter::tasks(pid, id).map(|meter| {
+            (
+                format!(
+                    "The sandbox hit its limit of {} tasks. To raise it: corral init --tasks N",
+                    meter.limit
+                ),
+                meter,
+            )
+        });
+        let memory = Meter::memory(pid, id).map(|meter| {
+            let limit = Size(meter.limit);
+            (format!("A process was killed at the sandbox's memory limit of {limit}. To raise it: corral init --memory SIZE"), meter)
+        });
+        Ok(Self {
+            guard: Guard::new(layout)?,
+            missing: layout.missing_from(&std::fs::read(format!("/proc/{pid}/mountinfo"))?),
+            meters: tasks
+                .into_iter()
+                .chain(memory)
+                .map(|(text, meter)| (meter, 0, text))
+                .collect(),
+            runtime: Handle::current(),
+            has_swept: false,
+            place: place.clone(),
+            charge: charge.clone(),
+        })
+    }
+
+    pub fn patrol(&mut self) {
+        if let Err(error) = self.try_patrol() {
+            stop(&self.place.workspace(), &self.charge, &format!("{error:#}"));
+        }
+    }
+
+    fn try_patrol(&mut self) -> Result<()> {
+        let findings = if std::mem::replace(&mut self.has_swept, true) {
+            self.guard.check()?
+        } else {
+            self.guard.sweep()
+        };
+        if let Some(path) = self.unmounted().first() {
+            let path = self.place.folder.join(path);
+            anyhow::bail!(
+                "{} was replaced on the host, which took away the mount that protects it",
+                path.display()
+            );
+        }
+        let workspace = self.place.workspace();
+        let left = workspace.neutralise(&self.guard, findings)?;
+        if !left.beyond_reach.is_empty() {
+            let findings = self
+                .reclaim(&left)
+                .with_context(|| workspace.describe(&left))?;
+            let left = workspace.neutralise(&self.guard, findings)?;
+            ensure!(left.beyond_reach.is_empty(), workspace.describe(&left));
+        }
+        Ok(())
+    }
+
+    /// What the sandbox's root made, the user cannot change until it is theirs.
+    fn reclaim(&mut self, left: &Findings) -> Result<Findings> {
+        let paths: Vec<_> = left
+            .beyond_reach
+            .iter()
+            .map(|(path, _)| path.clone())
+            .collect();
+        let engine = Engine::find()?;
+        let reclaim = inside::reclaim(&engine, &self.charge.container, &self.place, &paths);
+        self.runtime
+            .block_on(async { tokio::time::timeout(RECLAIM_TIME, reclaim).await })??;
+        Ok(self.guard.sweep_below(paths))
+    }
+
+    fn unmounted(&self) -> Vec<PathBuf> {
+        [self.missing.clone(), self.guard.unmounted()].concat()
+    }
+
+    pub fn read_meters(&mut self) {
+        for (meter, reported, text) in &mut self.meters {
+            let hits = meter.hits();
+            if hits > std::mem::replace(reported, hits) {
+                let _ = self.place.workspace().notify(text);
+            }
+        }
+    }
+
+    /// Returns the mount points that the host replaced.
+    pub fn finish(&mut self) -> Vec<PathBuf> {
+        self.read_meters();
+        self.unmounted()
+    }
+}

@@ -1,0 +1,187 @@
+//! `sandbox.toml`: packages and limits, for one project or for all. It outlives every sandbox.
+
+use std::{collections::BTreeSet, fmt, path::PathBuf, str::FromStr};
+
+use anyhow::{Context, Error, Result, ensure};
+use serde::Deserialize;
+
+use super::paths::{Id, Paths};
+use crate::sys::files;
+
+const VERSION: u32 = 1;
+const DEFAULT_TASKS: u64 = 4096;
+const FEWEST_TASKS: u64 = 32;
+const LEAST_MEMORY: u64 = 64 << 20;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct File {
+    version: u32,
+    packages: BTreeSet<Package>,
+    tasks: Option<u64>,
+    memory: Option<Size>,
+}
+
+/// The project's settings over the global ones.
+#[derive(Debug)]
+pub struct SandboxSettings {
+    pub packages: BTreeSet<Package>,
+    pub tasks: u64,
+    pub memory: Size,
+}
+
+impl SandboxSettings {
+    pub fn load(paths: &Paths, project: &Id) -> Result<Self> {
+        let [global, own] = [None, Some(project)].map(|scope| read(paths, scope));
+        let (global, own) = (global?, own?);
+        let machine = rustix::system::sysinfo();
+        Ok(Self {
+            packages: &global.packages | &own.packages,
+            tasks: own.tasks.or(global.tasks).unwrap_or(DEFAULT_TASKS),
+            memory: own.memory.or(global.memory).unwrap_or(Size(
+                (machine.totalram * u64::from(machine.mem_unit) / 2) >> 20 << 20,
+            )),
+        })
+    }
+
+    /// Adds to the project's file and keeps the rest of it, comments included.
+    pub fn amend(
+        paths: &Paths,
+        project: &Id,
+        packages: &[Package],
+        tasks: Option<u64>,
+        memory: Option<Size>,
+    ) -> Result<()> {
+        if packages.is_empty() && tasks.is_none() && memory.is_none() {
+            return Ok(());
+        }
+        let (mut listed, path) = (
+            read(paths, Some(project))?.packages,
+            Self::path(paths, Some(project)),
+        );
+        let text =
+            files::read_if_present(&path)?.unwrap_or_else(|| format!("version = {VERSION}\n"));
+        let mut document: toml_edit::DocumentMut = text.parse()?;
+        if !packages.is_empty() {
+            listed.extend(packages.iter().cloned());
+            document["packages"] = toml_edit::value(
+                listed
+                    .iter()
+                    .map(Package::as_str)
+                    .collect::<toml_edit::Array>(),
+            );
+        }
+        if let Some(tasks) = tasks {
+            check_tasks(tasks)?;
+            document["tasks"] = toml_edit::value(i64::try_from(tasks)?);
+        }
+        if let Some(memory) = memory {
+            document["memory"] = toml_edit::value(format!("{}M", memory.0 >> 20));
+        }
+        files::write_private(&path, document.to_string().as_bytes())
+    }
+
+    pub fn path(paths: &Paths, project: Option<&Id>) -> PathBuf {
+        paths.settings(project).join("sandbox.toml")
+    }
+}
+
+fn read(paths: &Paths, project: Option<&Id>) -> Result<File> {
+    let path = SandboxSettings::path(paths, project);
+    let file: File = super::parse(
+        &path,
+        &files::read_if_present(&path)?.unwrap_or_default(),
+        VERSION,
+    )?;
+    file.tasks
+        .map_or(Ok(()), check_tasks)
+        .with_context(|| path.display().to_string())?;
+    Ok(file)
+}
+
+fn check_tasks(tasks: u64) -> Result<()> {
+    ensure!(
+        (FEWEST_TASKS..=1 << 22).contains(&tasks),
+        "tasks must be from {FEWEST_TASKS} to {}",
+        1 << 22
+    );
+    Ok(())
+}
+
+/// A Debian package's name.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Package(String);
+
+impl Package {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl FromStr for Package {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let name = text.trim().to_ascii_lowercase();
+        let valid = name.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && name
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "+-.".contains(c));
+        ensure!(
+            valid,
+            "{text:?} is not the name of a Debian package, such as sqlite3"
+        );
+        Ok(Self(name))
+    }
+}
+
+impl TryFrom<String> for Package {
+    type Error = Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        text.parse()
+    }
+}
+
+/// A number of bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Size(pub u64);
+
+impl FromStr for Size {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let upper = text.trim().to_ascii_uppercase();
+        let bytes = [('M', 20), ('G', 30), ('T', 40)]
+            .into_iter()
+            .find_map(|(unit, shift)| {
+                let number: f64 = upper
+                    .trim_end_matches(['I', 'B'])
+                    .strip_suffix(unit)?
+                    .trim()
+                    .parse()
+                    .ok()?;
+                Some((number * (1u64 << shift) as f64) as u64)
+            });
+        let bytes = bytes.filter(|bytes| (LEAST_MEMORY..1 << 60).contains(bytes));
+        bytes
+            .map(Self)
+            .with_context(|| format!("{text:?} is not a size of 64M or more, such as 512M or 8G"))
+    }
+}
+
+impl TryFrom<String> for Size {
+    type Error = Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        text.parse()
+    }
+}
+
+impl fmt::Display for Size {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        indicatif::HumanBytes(self.0).fmt(out)
+    }
+}
