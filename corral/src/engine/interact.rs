@@ -18,6 +18,7 @@ use tokio::{
 use super::{
     Engine,
     exec::{Command, Running},
+    limits::APPLY,
     spec::PROXY_VARIABLES,
     terminal,
 };
@@ -55,7 +56,7 @@ impl Engine {
         } else {
             PIPED
         };
-        let script = format!("unset {}; {start}", PROXY_VARIABLES.join(" "));
+        let script = format!("{APPLY} unset {}; {start}", PROXY_VARIABLES.join(" "));
         let words = ["/bin/sh", "-c", &script, "corral"]
             .map(String::from)
             .into_iter()

@@ -19,6 +19,15 @@ pub struct Limits {
     pub processes: Option<u64>,
 }
 
+/// Shell text that applies `processes`, which podman's API would drop. bash and dash name it differently.
+pub const APPLY: &str = r#"[ -z "$CORRAL_TASKS" ] || ulimit -u "$CORRAL_TASKS" 2>/dev/null || ulimit -p "$CORRAL_TASKS";"#;
+
+impl Limits {
+    pub(super) fn variable(&self) -> Option<String> {
+        self.processes.map(|limit| format!("CORRAL_TASKS={limit}"))
+    }
+}
+
 impl Engine {
     /// As much of what is wanted as can be asked for without the start failing.
     pub async fn limits(&self, tasks: u64, memory_bytes: u64) -> Limits {

@@ -171,6 +171,13 @@ impl Engine {
             .with_context(|| self.failed("stop the container"))
     }
 
+    pub async fn kill(&self, id: &str) -> Result<()> {
+        let killed = self.api.kill_container(id, None).await;
+        killed
+            .map(drop)
+            .with_context(|| self.failed("kill the container"))
+    }
+
     pub async fn remove(&self, id: &str) -> Result<()> {
         let options = RemoveContainerOptions {
             force: true,

@@ -5,7 +5,6 @@ use std::{collections::HashMap, path::PathBuf};
 use anyhow::Result;
 use bollard::models::{
     ContainerCreateBody, DeviceMapping, HealthConfig, HostConfig, HostConfigLogConfig,
-    ResourcesUlimits,
 };
 
 pub use super::mounts::Mount;
@@ -58,12 +57,8 @@ impl Spec {
             path_in_container: Some(inside.to_string_lossy().into()),
             cgroup_permissions: Some("rw".into()),
         };
-        let [tasks, memory, processes] = [
-            self.limits.tasks,
-            self.limits.memory_bytes,
-            self.limits.processes,
-        ]
-        .map(|limit| limit.and_then(|limit| i64::try_from(limit).ok()));
+        let [tasks, memory] = [self.limits.tasks, self.limits.memory_bytes]
+            .map(|limit| limit.and_then(|limit| i64::try_from(limit).ok()));
         let unlabelled = self.unlabelled.then(|| "label=disable".to_owned());
         // On Docker, container root is the host's root.
         let no_way_up = (!podman).then(|| "no-new-privileges".to_owned());
@@ -82,13 +77,6 @@ impl Spec {
             pids_limit: tasks,
             memory,
             memory_swap: memory,
-            ulimits: processes.map(|limit| {
-                vec![ResourcesUlimits {
-                    name: Some("nproc".into()),
-                    soft: Some(limit),
-                    hard: Some(limit),
-                }]
-            }),
             cap_add: Some(self.capabilities.clone()),
             cap_drop: Some(unwanted.collect()),
             security_opt: Some(
@@ -115,10 +103,24 @@ impl Spec {
             image: Some(self.image.clone()),
             hostname: Some(self.hostname.clone()),
             labels: Some(self.labels.clone()),
-            user: Some(self.user.clone()),
-            env: Some(blanked.chain(self.variables.iter().cloned()).collect()),
+            // Under any other user, Docker's no-new-privileges leaves `exec --root` with no capability.
+            user: Some(if podman {
+                self.user.clone()
+            } else {
+                "0:0".into()
+            }),
+            env: Some(
+                blanked
+                    .chain(self.variables.iter().cloned())
+                    .chain(self.limits.variable())
+                    .collect(),
+            ),
             entrypoint: Some(vec!["/bin/sh".into(), "-c".into()]),
-            cmd: Some(vec![IDLE.into()]),
+            cmd: Some(vec![if podman {
+                IDLE.into()
+            } else {
+                idle_as(&self.user)
+            }]),
             stop_signal: Some("SIGTERM".into()),
             healthcheck: (!podman).then(|| HealthConfig {
                 test: Some(vec!["NONE".into()]),
@@ -128,4 +130,14 @@ impl Spec {
             ..Default::default()
         })
     }
+}
+
+/// So that the user can signal the first process. With no setpriv in the image it stays root.
+fn idle_as(user: &str) -> String {
+    let (uid, gid) = user.split_once(':').unwrap_or((user, user));
+    let become_user = format!("setpriv --reuid={uid} --regid={gid} --clear-groups");
+    format!(
+        "if {become_user} true; then exec {become_user} /bin/sh -c '{}'; fi; {IDLE}",
+        IDLE.replace('\'', r"'\''")
+    )
 }

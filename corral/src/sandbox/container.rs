@@ -54,7 +54,7 @@ impl Sandbox {
             }
             if is_new && Meter::memory(pid, &id).is_none() {
                 self.place.workspace().notify(
-                    "This host cannot limit the sandbox's memory: that takes cgroup v2 and, for podman, a systemd login session.",
+                    "This host cannot limit the sandbox's memory, and limits its tasks only by ulimit. Both take cgroup v2 and, for podman, a systemd login session.",
                 )?;
             }
             anyhow::Ok(session)

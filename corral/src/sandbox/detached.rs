@@ -3,7 +3,10 @@
 use anyhow::{Result, bail};
 
 use super::Session;
-use crate::{engine::exec::Command, workspace::shell_word};
+use crate::{
+    engine::{exec::Command, limits::APPLY},
+    workspace::shell_word,
+};
 
 pub const HOW_TO_LEAVE: &str = "Ctrl-\\ detaches";
 
@@ -29,7 +32,9 @@ impl Session {
             .collect::<Vec<_>>()
             .join(" ");
         command.variables.push(("CORRAL_COMMAND".into(), line));
-        command.words = ["/bin/sh", "-c", START].map(String::from).into();
+        command.words = ["/bin/sh", "-c", &format!("{APPLY}{START}")]
+            .map(String::from)
+            .into();
         let output = self.engine.capture(&self.container, &command).await?;
         match output.status {
             0 => Ok(()),

@@ -60,7 +60,7 @@ pub async fn all(engine: &Engine, paths: &Paths) -> Result<(Vec<Sandbox>, Vec<St
     {
         match labels.remove(WORKSPACE_LABEL).map(PathBuf::from) {
             Some(folder) if name_of(&settings::paths::Id::of(&folder)) == name => {
-                drop(folders.insert(folder))
+                folders.extend([folder])
             }
             _ => impostors.push(name),
         }

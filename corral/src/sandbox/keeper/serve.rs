@@ -62,12 +62,14 @@ pub async fn run(charge: Charge) -> Result<()> {
         held(&parts.warden).as_fd().try_clone_to_owned()?,
         parts.clone(),
     );
-    std::thread::spawn(move || follow(&events, Duration::ZERO, || held(&watching.warden).patrol()));
+    tokio::task::spawn_blocking(move || {
+        follow(&events, Duration::ZERO, || held(&watching.warden).patrol())
+    });
     let (events, syncing) = (
         held(&parts.syncer).as_fd().try_clone_to_owned()?,
         parts.clone(),
     );
-    std::thread::spawn(move || {
+    tokio::task::spawn_blocking(move || {
         follow(&events, SYNC_DELAY, || {
             held(&syncing.syncer).catch_up(false)
         })

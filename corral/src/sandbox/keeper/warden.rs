@@ -24,7 +24,6 @@ pub struct Warden {
     place: Place,
     charge: Charge,
     guard: Guard,
-    runtime: Handle,
     has_swept: bool,
     /// Mounts that were already missing when this keeper started.
     missing: Vec<PathBuf>,
@@ -38,13 +37,18 @@ impl AsFd for Warden {
     }
 }
 
-/// At once, and without asking the engine.
+/// At once, by a signal where that is permitted.
 pub fn stop(workspace: &Workspace, charge: &Charge, why: &str) {
-    if let Some(container) = charge.process.open() {
-        let _ = pidfd_send_signal(container, Signal::KILL);
-        let _ = workspace.notify(&format!(
-            "The sandbox was stopped: {why}. The next command starts it again."
-        ));
+    let Some(container) = charge.process.open() else {
+        return;
+    };
+    // Told first, so that a command which ends with the sandbox finds the reason.
+    let _ = workspace.notify(&format!(
+        "The sandbox was stopped: {why}. The next command starts it again."
+    ));
+    if pidfd_send_signal(container, Signal::KILL).is_err() {
+        let kill = || Handle::current().block_on(Engine::find()?.kill(&charge.container));
+        kill().unwrap_or_else(|error| tracing::error!("cannot stop the sandbox: {error:#}"));
     }
 }
 
@@ -72,7 +76,6 @@ impl Warden {
                 .chain(memory)
                 .map(|(text, meter)| (meter, 0, text))
                 .collect(),
-            runtime: Handle::current(),
             has_swept: false,
             place: place.clone(),
             charge: charge.clone(),
@@ -119,7 +122,7 @@ impl Warden {
             .collect();
         let engine = Engine::find()?;
         let reclaim = inside::reclaim(&engine, &self.charge.container, &self.place, &paths);
-        self.runtime
+        Handle::current()
             .block_on(async { tokio::time::timeout(RECLAIM_TIME, reclaim).await })??;
         Ok(self.guard.sweep_below(paths))
     }
