@@ -1,8 +1,10 @@
 #!/bin/sh
 # Runs as container root, once, in a new container of any image.
-# Arguments: the user's uid and gid, whether they get sudo, and corral's CA certificate.
+# Arguments: the user's uid and gid, and whether they get sudo. Then, in base64, each certificate
+# to trust ("root DATA") and the parts of the same as a Java store ("java DATA").
 set -eu
-uid=$1 gid=$2 sudo=$3 authority=$4
+uid=$1 gid=$2 sudo=$3
+shift 3
 
 # Written in place: an engine may have mounted these files.
 replace_entry() {
@@ -20,16 +22,44 @@ if [ "$sudo" = true ]; then
     chmod 440 /etc/sudoers.d/corral
 fi
 
-# The first is where update-ca-certificates will look when it next runs.
 mkdir -p /usr/local/share/ca-certificates /etc/ssl/certs /usr/local/bin
-echo "$authority" >/usr/local/share/ca-certificates/corral.crt
-echo "$authority" >>/etc/ssl/certs/ca-certificates.crt
+bundle=/etc/ssl/certs/ca-certificates.crt
+echo >>$bundle
+# A root that the image lacks also gets a file, where update-ca-certificates will look.
+printf '%s\n' "$@" | awk -v bundle=$bundle '
+    FILENAME == bundle { if (/^-----/) { known[body]; body = "" } else body = body $0; next }
+    $1 == "root" && !($2 in known) {
+        pem = "-----BEGIN CERTIFICATE-----\n"
+        for (at = 1; at <= length($2); at += 64) pem = pem substr($2, at, 64) "\n"
+        pem = pem "-----END CERTIFICATE-----"
+        name = substr($2, length($2) - 15, 12)
+        gsub(/[^A-Za-z0-9]/, "_", name)
+        file = "/usr/local/share/ca-certificates/corral-" name ".crt"
+        print pem >file
+        close(file)
+        print pem >>bundle
+    }' $bundle -
+printf '%s\n' "$@" | sed -n 's/^java //p' | base64 -d >/etc/ssl/corral.jks
 
 for agent in opencode claude codex; do
     [ -e "/usr/local/bin/$agent" ] || ln -sf "/opt/corral/agents/bin/$agent" "/usr/local/bin/$agent"
 done
 
-cat >>/etc/gitconfig <<'END'
+# Defaults for the agents. Codex's live search would need @model-fetch.
+mkdir -p /etc/codex /etc/claude-code
+[ -e /etc/codex/config.toml ] || cat >/etc/codex/config.toml <<'END'
+approval_policy = "never"
+sandbox_mode = "danger-full-access"
+web_search = "cached"
+check_for_update_on_startup = false
+analytics.enabled = false
+projects."/workspace".trust_level = "trusted"
+END
+[ -e /etc/claude-code/managed-settings.json ] || cat >/etc/claude-code/managed-settings.json <<'END'
+{"skipDangerousModePermissionPrompt": true, "skipWebFetchPreflight": true}
+END
+
+grep -qs x-access-token /etc/gitconfig || cat >>/etc/gitconfig <<'END'
 [safe]
 	directory = *
 [credential "https://github.com"]

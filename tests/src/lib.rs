@@ -9,9 +9,11 @@
 //! }
 //! ```
 
+mod leaks;
 mod outcome;
 mod shell;
 
+pub use leaks::{REAL, assert_no_real_secret};
 pub use outcome::{Background, Outcome, run, run_for};
 pub use shell::{Shell, quote};
 pub use xtask::lab::{self, Engine, Lab};

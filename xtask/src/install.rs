@@ -51,10 +51,17 @@ pub const LAB: &[Need] = &[
     ("/usr/bin/python3", "python3"),
     ("strace", "strace"),
     ("tmux", "tmux"),
+    ("ssh-agent", "openssh-client"),
+    ("sshd", "openssh-server"),
 ];
 
 /// What the slow tests run in the lab's internet.
-pub const SERVERS: &[Need] = &[];
+pub const SERVERS: &[Need] = &[
+    ("/usr/lib/postgresql", "postgresql"),
+    ("dbus-daemon", "dbus-daemon"),
+    ("dbus-send", "dbus-bin"),
+    ("gnome-keyring-daemon", "gnome-keyring"),
+];
 
 /// What `.ci/run` needs besides the tests.
 pub const LINTERS: &[Need] = &[
@@ -64,7 +71,7 @@ pub const LINTERS: &[Need] = &[
 ];
 
 /// Installs its arguments. The policy file keeps packages from starting their services, and
-/// a Docker that is installed only for the lab does not start at boot either.
+/// a server that is installed only for the lab does not start at boot either.
 const SCRIPT: &str = r#"
 set -e
 export DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1
@@ -76,16 +83,19 @@ if [ ! -e $policy ]; then
     chmod 755 $policy
 fi
 apt-get -qq update || echo "Going on with the package lists at hand" >&2
-packages= units=
+packages= units= others=
 for package; do
     case $package in
     docker.io) units="docker.service docker.socket" ;;
+    openssh-server) others="$others ssh.service" ;;
+    postgresql) others="$others postgresql.service" ;;
     # Before Debian 13 the client is part of docker.io.
     docker-cli) apt-cache show docker-cli 2>/dev/null | grep -q . || package=docker.io ;;
     esac
     packages="$packages $package"
 done
 if [ -n "$units" ] && ! command -v containerd >/dev/null; then units="$units containerd.service"; fi
+units=$units$others
 apt-get -qq -o DPkg::Lock::Timeout=300 install --no-install-recommends $packages >/dev/null
 if [ -n "$units" ] && [ -d /run/systemd/system ]; then systemctl -q disable $units; fi
 "#;

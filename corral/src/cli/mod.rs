@@ -19,6 +19,7 @@ mod rules;
 mod run;
 mod secret;
 mod selftest;
+mod ssh;
 
 use std::{io, process::ExitCode};
 
@@ -67,6 +68,9 @@ enum Command {
     /// Keep credentials on the host; the sandbox gets placeholders
     #[command(subcommand)]
     Secret(secret::Secret),
+    /// Let the sandbox use chosen keys of your SSH agent, without seeing them
+    #[command(subcommand)]
+    Ssh(ssh::Ssh),
     /// Show what was allowed and blocked
     Log(log::Log),
 
@@ -112,6 +116,7 @@ impl Command {
             Self::Rules(command) => command.run().await,
             Self::Groups(command) => command.run(),
             Self::Secret(command) => command.run().await,
+            Self::Ssh(command) => command.run().await,
             Self::Log(command) => command.run().await,
             Self::Init(command) => command.run().await,
             Self::Build(command) => command.run().await,

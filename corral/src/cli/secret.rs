@@ -119,9 +119,10 @@ impl Set {
             "the sandbox needs {name} for itself; choose another name"
         );
         let is_own_choice = !hosts.is_empty();
+        let has_places = !headers.is_empty() || !parameters.is_empty();
         let binding = match environment::binding_for(&name) {
-            Some(known) if hosts.is_empty() => known.clone(),
-            None if hosts.is_empty() => bail!("say where {name} may be sent, with --host HOST"),
+            Some(known) if hosts.is_empty() && !has_places => known.clone(),
+            _ if hosts.is_empty() => bail!("say where {name} may be sent, with --host HOST"),
             _ => Binding {
                 hosts,
                 headers: headers.iter().map(ToString::to_string).collect(),

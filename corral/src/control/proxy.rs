@@ -15,6 +15,7 @@ use tokio::time::timeout;
 use super::{Message, netd::Pool};
 use crate::{
     policy::Repository,
+    secrets::logins::LoginFile,
     sys::{channel::Channel, daemon, files, poll, process::ProcessId},
 };
 
@@ -39,6 +40,12 @@ pub struct Registration {
     /// The GitHub remotes of the host's repository.
     pub remotes: Vec<Repository>,
     pub upstream: UpstreamProxy,
+    /// The agents' own files on the host.
+    #[serde(default)]
+    pub logins: Vec<LoginFile>,
+    /// The user's `SSH_AUTH_SOCK`.
+    #[serde(default)]
+    pub ssh_agent: Option<PathBuf>,
 }
 
 /// The user's own `https_proxy`, `http_proxy` and `no_proxy`.

@@ -95,6 +95,12 @@ async fn forward(
         &asked.path[..asked.path.floor_char_boundary(LOGGED_PATH)],
     ));
 
+    if sandbox.views.borrow().logins.are_stale(host) {
+        sandbox.view().policy.decide(host, *port, Some(asked))?;
+        let updated = Box::pin(sandbox.update_logins(host, &head.headers)).await;
+        updated.map_err(Refusal::new)?;
+    }
+
     // Nothing waits between here and `open`, so no change of rules can slip in between.
     let view = sandbox.view();
     headers::check_target(&head, authority, host, *port)?;

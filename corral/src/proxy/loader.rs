@@ -19,6 +19,7 @@ use crate::{
     policy::{Policy, Statement},
     secrets::{
         Credential, Secret, Value, environment,
+        ssh::Chosen,
         store::{Kept, Store},
     },
     settings::{paths::Id, rules::RuleFile},
@@ -82,10 +83,14 @@ impl Loader {
     ) -> Result<(Option<View>, Vec<String>)> {
         let (mut changed, mut warnings) = (false, Vec::new());
         if let Some(Update {
-            registration,
+            mut registration,
             variables,
         }) = update
         {
+            // A command from a shell without an SSH agent takes none away.
+            registration.ssh_agent = registration
+                .ssh_agent
+                .or(self.registration.ssh_agent.clone());
             changed = registration != self.registration;
             self.registration = registration;
             let found = environment::pick_up(variables.into_iter()).secrets;
@@ -104,13 +109,22 @@ impl Loader {
                 )),
             }
         }
+        let logins = current.map(|view| view.logins.clone()).unwrap_or_default();
+        let logins = logins.reread(&self.registration.logins, &mut warnings);
+        let ssh_keys = Chosen(self.shared.paths.ssh_keys(&self.project)).list();
+        let ssh_keys = ssh_keys
+            .inspect_err(|error| warnings.push(format!("{error:#}")))
+            .unwrap_or_default();
         let secrets = self.secrets(&mut warnings).into_values();
         let credentials: Vec<_> = secrets
+            .chain(logins.secrets())
             .map(|secret| Credential::new(secret, self.seed.as_bytes()))
             .collect();
         let now = Timestamp::now();
         let holds = |view: &View| {
             view.credentials == credentials
+                && view.logins == logins
+                && view.ssh_keys == ssh_keys
                 && view.policy.changes_at().is_none_or(|time| time > now)
         };
         if !changed && current.is_some_and(holds) {
@@ -134,15 +148,11 @@ impl Loader {
             policy.clone(),
             &self.registration.upstream,
         );
-        Ok((
-            Some(View::new(
-                policy,
-                credentials,
-                self.registration.remotes.clone(),
-                upstream,
-            )),
-            warnings,
-        ))
+        let remotes = self.registration.remotes.clone();
+        let mut view = View::new(policy, credentials, remotes, upstream);
+        (view.logins, view.ssh_keys) = (logins, ssh_keys);
+        view.ssh_agent = self.registration.ssh_agent.clone();
+        Ok((Some(view), warnings))
     }
 
     /// By name, a project's secret goes before a global one, and that before a variable.

@@ -14,12 +14,14 @@ mod exchange;
 mod headers;
 mod http;
 mod loader;
+mod logins;
 mod names;
 mod packets;
 mod quota;
 mod registry;
 mod response;
 mod sandbox;
+mod ssh_agent;
 mod tls;
 mod tunnel;
 mod upstream;
@@ -67,7 +69,7 @@ pub fn run(paths: Paths) -> Result<()> {
         trust: tls::Trust::default(),
         paths,
     });
-    tokio::runtime::Builder::new_current_thread()
+    let served = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?
         .block_on(async {
@@ -82,7 +84,10 @@ pub fn run(paths: Paths) -> Result<()> {
             files::remove_if_present(&socket(&folder))?;
             registry.pause_all().await;
             shared.audit.flush().await.map(drop)
-        })
+        });
+    // No token may be spent, and its successor not yet saved, when the process ends.
+    std::mem::forget(logins::pause());
+    served
 }
 
 async fn accept(listener: Listener, registry: &Arc<Registry>) {

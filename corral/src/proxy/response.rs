@@ -66,7 +66,16 @@ pub fn refusal(host: &Host, request: &Decision, refusal: &Refusal) -> Response<R
             "Only the user can allow it, by running this outside the sandbox, in the project's folder:\n  {remedy}\n"
         );
     }
+    // gh shows an error's body only in GitHub's own form.
+    let as_json = host.is_named("api.github.com");
+    if as_json {
+        text = serde_json::json!({ "message": text }).to_string();
+    }
     let mut response = plain(StatusCode::FORBIDDEN, text);
+    if as_json {
+        let json = HeaderValue::from_static("application/json");
+        response.headers_mut().insert(CONTENT_TYPE, json);
+    }
     // Many tools show the status line and no more.
     response
         .extensions_mut()

@@ -2,14 +2,17 @@
 
 use std::{
     collections::HashMap,
+    path::PathBuf,
     sync::{Arc, Mutex},
 };
 
-use tokio::sync::watch;
+use hyper::{HeaderMap, header::AUTHORIZATION};
+use tokio::sync::{mpsc, oneshot, watch};
 
 use super::{
     authority::{Authority, Leaves},
     events::Processes,
+    logins::Logins,
     names::Names,
     quota::{Descriptors, Quota},
     tls::Trust,
@@ -19,7 +22,7 @@ use crate::{
     audit::{Audit, Recorder},
     control::netd::Pool,
     policy::{Host, Policy, Repository},
-    secrets::{Credential, Credentials},
+    secrets::{Credential, Credentials, ssh::PublicKey},
     settings::paths::{Id, Paths},
 };
 
@@ -43,11 +46,37 @@ pub struct Sandbox {
     pub leaves: Leaves,
     pub processes: Processes,
     pub quota: Arc<Quota>,
+    /// Asks for a new view, and is answered once that is in force.
+    pub reloads: mpsc::UnboundedSender<oneshot::Sender<()>>,
 }
 
 impl Sandbox {
     pub fn view(&self) -> Arc<View> {
         self.views.borrow().clone()
+    }
+
+    /// Brings this host's logins up to date, renewing the one that a request is about to use.
+    pub async fn update_logins(&self, host: &Host, headers: &HeaderMap) -> Result<(), String> {
+        self.follow_logins(host).await;
+        let view = self.view();
+        let sent = headers.get(AUTHORIZATION).map(|value| value.as_bytes());
+        let is_used = |name: &str| {
+            view.credentials.iter().any(|own| {
+                own.secret.name == name
+                    && sent.is_some_and(|sent| sent.ends_with(own.placeholder.as_bytes()))
+            })
+        };
+        let renewed = view.logins.renew(host, is_used, &view.upstream).await;
+        self.follow_logins(host).await;
+        renewed
+    }
+
+    async fn follow_logins(&self, host: &Host) {
+        if self.view().logins.have_changed(host) {
+            let (reply, reloaded) = oneshot::channel();
+            let _ = self.reloads.send(reply);
+            let _ = reloaded.await;
+        }
     }
 }
 
@@ -58,6 +87,9 @@ pub struct View {
     pub credentials: Vec<Credential>,
     pub remotes: Vec<Repository>,
     pub upstream: Upstream,
+    pub logins: Logins,
+    pub ssh_keys: Vec<PublicKey>,
+    pub ssh_agent: Option<PathBuf>,
     by_host: Mutex<HashMap<Host, Arc<Credentials>>>,
 }
 
@@ -73,6 +105,9 @@ impl View {
             credentials,
             remotes,
             upstream,
+            logins: Logins::default(),
+            ssh_keys: Vec::new(),
+            ssh_agent: None,
             by_host: Mutex::default(),
         }
     }

@@ -1,7 +1,7 @@
 //! TLS towards the sandbox, and the host's trust in servers.
 
 use std::{
-    env, fs, io,
+    io,
     sync::{Arc, Mutex},
     time::{Duration, SystemTime},
 };
@@ -14,17 +14,13 @@ use rustls::{
 use tokio::{net::TcpStream, time::timeout};
 use tokio_rustls::{LazyConfigAcceptor, server::TlsStream};
 
-use crate::policy::{HTTPS, Host, Refusal, Traffic};
+use crate::{
+    policy::{HTTPS, Host, Refusal, Traffic},
+    sys::roots,
+};
 
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 const MAX_HELLO: usize = 128 * 1024;
-/// One of these changes whenever a distribution's trust store does.
-const STORES: [&str; 4] = [
-    "/etc/ssl/certs",
-    "/etc/ssl/certs/ca-certificates.crt",
-    "/etc/pki/tls/certs/ca-bundle.crt",
-    "/etc/ssl/cert.pem",
-];
 
 fn check_name(hello: &ClientHello<'_>, host: &Host) -> Result<(), Refusal> {
     match hello.server_name() {
@@ -124,13 +120,7 @@ struct Loaded {
 
 impl Trust {
     pub fn config(&self, only_http1: bool) -> Result<Arc<ClientConfig>, rustls::Error> {
-        let own = ["SSL_CERT_FILE", "SSL_CERT_DIR"]
-            .into_iter()
-            .filter_map(env::var_os);
-        let stores = STORES.into_iter().map(Into::into).chain(own);
-        let changed: Vec<_> = stores
-            .map(|path| fs::metadata(path).and_then(|file| file.modified()).ok())
-            .collect();
+        let changed = roots::changed();
         let mut cached = self.0.lock().expect("no holder panics");
         let loaded = match cached.take().filter(|loaded| loaded.changed == changed) {
             Some(loaded) => loaded,

@@ -89,6 +89,16 @@ impl Upstream {
         }
     }
 
+    /// The same way out, for use on another runtime.
+    pub fn unpooled(&self) -> Self {
+        Self {
+            dialler: self.dialler.clone(),
+            trust: self.trust.clone(),
+            has_proxy: self.has_proxy,
+            clients: Default::default(),
+        }
+    }
+
     pub fn dialler(&self, private: bool) -> Dialler {
         Dialler {
             private,

@@ -111,6 +111,7 @@ pub fn spawn(
         nothing.clone(),
         &registration.upstream,
     );
+    let (reloads, wanted_reloads) = mpsc::unbounded_channel();
     let sandbox = Arc::new(Sandbox {
         id: id.clone(),
         pool: registration.pool,
@@ -126,6 +127,7 @@ pub fn spawn(
         processes: Processes::default(),
         quota: quota.clone(),
         shared: shared.clone(),
+        reloads,
     });
     let loader = Arc::new(Mutex::new(Loader::new(
         shared,
@@ -138,6 +140,7 @@ pub fn spawn(
         registration,
         loader,
         loaded: false,
+        wanted_reloads,
         link: None,
         keep_wired: resumed,
     };
@@ -176,6 +179,7 @@ struct Wiring {
     registration: Registration,
     loader: Arc<Mutex<Loader>>,
     loaded: bool,
+    wanted_reloads: mpsc::UnboundedReceiver<oneshot::Sender<()>>,
     link: Option<Link>,
     /// It has had a link, so it is to get one back.
     keep_wired: bool,
@@ -219,6 +223,10 @@ impl Wiring {
                     }
                     Some(Command::Stop) | None => break,
                 },
+                Some(reply) = self.wanted_reloads.recv() => {
+                    let _ = self.refresh(None).await;
+                    let _ = reply.send(());
+                }
                 () = sleep(wait.unwrap_or_default()), if wait.is_some() => {
                     if let Err(error) = self.refresh(None).await {
                         tracing::debug!("{} has no link: {error:#}", self.sandbox.id);
@@ -324,6 +332,7 @@ impl Wiring {
             sandbox.clone(),
             tokio::net::UdpSocket::from_std(resolver)?,
         ));
+        tasks.spawn(super::ssh_agent::serve(sandbox.clone()));
         tasks.spawn(packets::log(
             sandbox.recorder.clone(),
             sandbox.names.clone(),

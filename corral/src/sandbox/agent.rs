@@ -30,10 +30,66 @@ impl Agent {
         clap::ValueEnum::from_str(name, false).ok()
     }
 
-    pub fn words(self, arguments: Vec<String>) -> Vec<String> {
-        [self.name().to_owned()]
-            .into_iter()
-            .chain(arguments)
-            .collect()
+    /// The command line, with the agent's flag for asking no permission: the sandbox is the limit.
+    pub fn words(self, mut arguments: Vec<String>) -> Vec<String> {
+        let (flag, own_choices): (_, &[&str]) = match self {
+            Self::Opencode => ("--auto", &["--no-auto"]),
+            Self::Claude => ("--dangerously-skip-permissions", &["--permission-mode"]),
+            Self::Codex => (
+                "--dangerously-bypass-approvals-and-sandbox",
+                &[
+                    "--yolo",
+                    "-s",
+                    "--sandbox",
+                    "-a",
+                    "--ask-for-approval",
+                    "--approve-for-me",
+                ],
+            ),
+        };
+        let has_chosen = arguments.iter().any(|word| {
+            let name = word.split('=').next().unwrap_or_default();
+            name == flag || own_choices.contains(&name)
+        });
+        let position = match (self, arguments.first().map(String::as_str)) {
+            _ if has_chosen => None,
+            (Self::Opencode, Some("run")) | (Self::Codex, Some("exec" | "e")) => Some(1),
+            // Its other subcommands refuse the flag.
+            (Self::Opencode, Some(word)) if !word.starts_with(['-', '.', '/']) => None,
+            _ => Some(0),
+        };
+        if let Some(position) = position {
+            arguments.insert(position, flag.into());
+        }
+        arguments.insert(0, self.name().into());
+        arguments
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Agent;
+
+    #[test]
+    fn the_flag_goes_where_the_agent_takes_it_and_yields_to_the_users_choice() {
+        for (agent, arguments, expected) in [
+            (Agent::Opencode, "", "opencode --auto"),
+            (Agent::Opencode, "run hello", "opencode run --auto hello"),
+            (Agent::Opencode, "models", "opencode models"),
+            (
+                Agent::Claude,
+                "-p a",
+                "claude --dangerously-skip-permissions -p a",
+            ),
+            (
+                Agent::Claude,
+                "--permission-mode=plan",
+                "claude --permission-mode=plan",
+            ),
+            (Agent::Codex, "exec -s read-only", "codex exec -s read-only"),
+        ] {
+            let arguments = arguments.split_whitespace().map(Into::into).collect();
+            assert_eq!(agent.words(arguments).join(" "), expected);
+        }
     }
 }

@@ -11,7 +11,7 @@ use super::{
     keeper::{self, Keeper},
     network,
     options::{Options, Port},
-    trust,
+    sign_in, trust,
 };
 use crate::{
     control::keeper::{Charge, Request, Status},
@@ -107,6 +107,7 @@ impl Sandbox {
         let connect = async {
             let link =
                 network::Link::attach(&self.place, &self.engine, process.pid, config.pool).await?;
+            sign_in::prepare(&self.place, &link.attached.placeholders)?;
             trust::prepare(
                 &self.engine,
                 &container,

@@ -13,12 +13,14 @@ mod gpu;
 mod identity;
 pub mod image;
 mod inside;
+mod java_store;
 pub mod keeper;
 pub mod network;
 pub mod options;
 mod place;
 mod removal;
 mod session;
+mod sign_in;
 mod trust;
 
 pub use identity::{Sandbox, all};

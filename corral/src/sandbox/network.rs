@@ -44,6 +44,8 @@ impl Link {
             engine_socket: (engine.kind == Kind::Docker).then(|| engine.socket.clone()),
             remotes: place.remotes(),
             upstream: upstream_proxy(),
+            logins: credentials::login_files(place),
+            ssh_agent: env::var("SSH_AUTH_SOCK").ok().map(Into::into),
         };
         let folder = place.paths.proxy();
         let (proxy, attached) = attach(&folder, &registration).await?;

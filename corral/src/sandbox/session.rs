@@ -4,7 +4,9 @@ use std::env;
 
 use anyhow::Result;
 
-use super::{HOME, WORKSPACE, agent, identity, inside, keeper::Keeper, network::Link, trust};
+use super::{
+    HOME, WORKSPACE, agent, credentials, identity, inside, keeper::Keeper, network::Link, trust,
+};
 use crate::{
     control::{keeper::Request, proxy::Attached},
     engine::{Engine, exec::Command},
@@ -56,7 +58,7 @@ impl Session {
             user,
             folder: Some(WORKSPACE.into()),
             variables: variables
-                .chain(self.attached().placeholders.clone())
+                .chain(credentials::inside(&self.attached().placeholders))
                 .collect(),
         }
     }

@@ -1,9 +1,11 @@
-//! Readying a new container: its user, and each tool's trust in corral's CA.
+//! Readying a new container: its user, and each tool's trust in corral's CA and the host's roots.
 
 use anyhow::{Result, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine as _};
 use rustix::process::{getegid, geteuid};
+use rustls::pki_types::{CertificateDer, pem::PemObject};
 
-use super::Place;
+use super::{Place, java_store};
 use crate::{
     engine::{Engine, Kind, exec::Command},
     sys::files,
@@ -11,7 +13,7 @@ use crate::{
 
 const BUNDLE: &str = "/etc/ssl/certs/ca-certificates.crt";
 /// For the tools that bring their own roots.
-const BUNDLE_VARIABLES: [&str; 8] = [
+const BUNDLE_VARIABLES: [&str; 12] = [
     "SSL_CERT_FILE",
     "NODE_EXTRA_CA_CERTS",
     "REQUESTS_CA_BUNDLE",
@@ -20,15 +22,38 @@ const BUNDLE_VARIABLES: [&str; 8] = [
     "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
     "AWS_CA_BUNDLE",
     "DENO_CERT",
+    "CURL_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+    "NIX_SSL_CERT_FILE",
+    "HEX_CACERTS_PATH",
 ];
+/// Reaches a JVM that is installed later too, which a change to a JVM's own store would not.
+const JAVA_OPTIONS: &str = "-Djavax.net.ssl.trustStore=/etc/ssl/corral.jks";
+/// Under the kernel's limit for one argument.
+const ARGUMENT_BYTES: usize = 48 * 1024;
 
 pub fn variables() -> impl Iterator<Item = (String, String)> {
     BUNDLE_VARIABLES
         .into_iter()
         .map(|name| (name.into(), BUNDLE.into()))
+        .chain([("JAVA_TOOL_OPTIONS".into(), JAVA_OPTIONS.into())])
 }
 
-/// Does nothing if this container is ready for this CA.
+/// The roots in both forms, as the script's last arguments. With the host's own among them, a
+/// tunnelled server verifies inside as it does outside.
+fn roots(authority: &str) -> Result<Vec<String>> {
+    let mut roots = rustls_native_certs::load_native_certs().certs;
+    roots.push(CertificateDer::from_pem_slice(authority.as_bytes())?);
+    let store = java_store::encode(&roots);
+    let tagged = |tag: &str, bytes: &[u8]| format!("{tag} {}", BASE64_STANDARD.encode(bytes));
+    let certificates = roots.iter().map(|root| tagged("root", root));
+    let parts = store
+        .chunks(ARGUMENT_BYTES)
+        .map(|part| tagged("java", part));
+    Ok(certificates.chain(parts).collect())
+}
+
+/// Does nothing if this container is ready for this CA and these roots.
 pub async fn prepare(
     engine: &Engine,
     container: &str,
@@ -37,7 +62,10 @@ pub async fn prepare(
 ) -> Result<()> {
     let (marker, done) = (
         place.state().join("prepared"),
-        format!("{container}\n{authority}"),
+        format!(
+            "{container}\n{authority}\n{:?}",
+            crate::sys::roots::changed()
+        ),
     );
     if files::read_if_present(&marker)?.as_ref() == Some(&done) {
         return Ok(());
@@ -55,13 +83,12 @@ pub async fn prepare(
         &uid,
         &gid,
         &sudo,
-        authority,
     ];
     let output = engine
         .capture(
             container,
             &Command {
-                words: words.map(String::from).into(),
+                words: [words.map(String::from).into(), roots(authority)?].concat(),
                 user: "0:0".into(),
                 ..Command::default()
             },

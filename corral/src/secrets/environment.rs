@@ -1,16 +1,20 @@
 //! Credentials that the user's shell already has.
 
-use std::sync::LazyLock;
+use std::{collections::BTreeMap, sync::LazyLock};
 
+use anyhow::{Result, ensure};
+use hyper::Uri;
 use serde::Deserialize;
 
 use super::{Binding, Secret, Value};
+use crate::policy::Host;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Provider {
     pub variables: Vec<String>,
-    pub opencode: Option<String>,
+    pub name: Option<String>,
+    pub server: Option<String>,
     pub binding: Binding,
 }
 
@@ -25,11 +29,22 @@ pub fn providers() -> &'static [Provider] {
     &FILE.provider
 }
 
-/// Where a well-known variable's value may be sent.
-pub fn binding_for(variable: &str) -> Option<&'static Binding> {
+fn provider_for(variable: &str) -> Option<&'static Provider> {
     providers()
         .iter()
         .find(|provider| provider.variables.iter().any(|own| own == variable))
+}
+
+/// Where a well-known variable's value may be sent.
+pub fn binding_for(variable: &str) -> Option<&'static Binding> {
+    provider_for(variable).map(|provider| &provider.binding)
+}
+
+/// Where the key of the provider with this name may be sent.
+pub fn binding_of(name: &str) -> Option<&'static Binding> {
+    providers()
+        .iter()
+        .find(|provider| provider.name.as_deref() == Some(name))
         .map(|provider| &provider.binding)
 }
 
@@ -43,18 +58,36 @@ pub struct Found {
 }
 
 pub fn pick_up(variables: impl Iterator<Item = (String, String)>) -> Found {
+    let variables: BTreeMap<_, _> = variables
+        .filter(|(_, text)| !text.trim().is_empty())
+        .collect();
     let mut found = Found::default();
-    for (name, text) in variables.filter(|(_, text)| !text.trim().is_empty()) {
-        match binding_for(&name).map(|binding| (binding.clone(), Value::parse(&text))) {
-            Some((binding, Ok(value))) => found.secrets.push(Secret {
-                name,
-                value,
-                binding,
-            }),
-            Some((_, Err(error))) => found.unusable.push((name, error)),
+    for name in variables.keys().cloned() {
+        match provider_for(&name).map(|provider| provider.secret(&name, &variables)) {
+            Some(Ok(secret)) => found.secrets.push(secret),
+            Some(Err(error)) => found.unusable.push((name, error)),
             None if name.ends_with("_API_KEY") => found.unbound.push(name),
             None => {}
         }
     }
     found
+}
+
+impl Provider {
+    fn secret(&self, name: &str, variables: &BTreeMap<String, String>) -> Result<Secret> {
+        let server = self.server.as_ref();
+        if let Some((server, url)) = server.and_then(|server| variables.get_key_value(server)) {
+            let url = url.trim().parse::<Uri>().ok();
+            let host = url.as_ref().and_then(Uri::host).and_then(Host::parse);
+            ensure!(
+                host.is_some_and(|host| self.binding.covers(&host)),
+                "{server} says that it is for another server. To bind it: printenv {name} | corral secret set {name} --host HOST"
+            );
+        }
+        Ok(Secret {
+            name: name.into(),
+            value: Value::parse(&variables[name])?,
+            binding: self.binding.clone(),
+        })
+    }
 }

@@ -11,7 +11,7 @@ use percent_encoding::percent_decode_str;
 use sha2::{Digest, Sha256};
 
 use super::{
-    Secret,
+    PLACEHOLDER_START, Secret,
     places::{is_credential_header, is_credential_parameter},
     scrub::{Scrubber, url_encoded},
 };
@@ -31,7 +31,7 @@ impl Credential {
             .chain_update(&secret.name)
             .finalize();
         Self {
-            placeholder: format!("corral-placeholder-{}", hex::encode(&digest[..16])),
+            placeholder: format!("{PLACEHOLDER_START}{}", hex::encode(&digest[..16])),
             secret,
         }
     }
@@ -200,7 +200,7 @@ impl Credentials {
             return Err(place.foreign());
         }
         if !lead.trim_end().eq_ignore_ascii_case("basic")
-            || token.starts_with("corral-")
+            || token.starts_with(PLACEHOLDER_START)
             || token.is_empty()
         {
             return Ok(self

@@ -7,9 +7,11 @@
 pub mod environment;
 mod inject;
 mod keyring;
+pub mod logins;
 mod places;
 pub mod redact;
 mod scrub;
+pub mod ssh;
 pub mod store;
 
 use std::fmt;
@@ -21,6 +23,8 @@ pub use inject::{Credential, Credentials, Injected};
 pub use scrub::{Scrubber, Stream};
 
 use crate::policy::{Host, Hosts};
+
+pub const PLACEHOLDER_START: &str = "corral-placeholder-";
 
 /// Where a secret may be sent.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

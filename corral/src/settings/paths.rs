@@ -109,6 +109,10 @@ impl Paths {
             .join(format!("{}.json", project.map_or("global", Id::as_str)))
     }
 
+    pub fn ssh_keys(&self, project: &Id) -> PathBuf {
+        self.settings(Some(project)).join("ssh-keys.json")
+    }
+
     /// A sandbox's own state. Parts of it are mounted inside.
     pub fn sandbox(&self, sandbox: &Id) -> PathBuf {
         self.state.join("sandboxes").join(sandbox.as_str())

@@ -13,5 +13,6 @@ pub mod nft;
 pub mod poll;
 pub mod privilege;
 pub mod process;
+pub mod roots;
 pub mod socket;
 pub mod splice;

@@ -5,7 +5,7 @@
 //! in them, runs nothing from them, and never has the host's git open the latter.
 #![forbid(unsafe_code)]
 
-mod beneath;
+pub mod beneath;
 mod disarm;
 mod dotfiles;
 mod eligible;

@@ -1,4 +1,5 @@
-//! Takes TCP connections to any address and port: the web on 80 and 443, an echo elsewhere.
+//! Takes TCP connections to any address and port: the web on 80 and 443, a company's proxy on
+//! 3128, an echo elsewhere.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -14,6 +15,8 @@ use tokio_rustls::LazyConfigAcceptor;
 
 use crate::authority::Authority;
 use crate::{routes, witness};
+
+const COMPANY_PROXY: u16 = 3128;
 
 pub fn start(authority: &Arc<Authority>) -> Result<()> {
     // nftables sends connections here, with their destination unchanged.
@@ -50,21 +53,42 @@ async fn serve(stream: TcpStream, peer: SocketAddr, authority: Arc<Authority>) -
     witness::record(&format!("connection {local} from {peer}"));
     match local.port() {
         80 => web(stream, local).await,
-        443 => {
-            let start = LazyConfigAcceptor::new(Default::default(), stream).await?;
-            let hello = start.client_hello();
-            let name = hello
-                .server_name()
-                .map_or_else(|| local.ip().to_string(), str::to_owned);
-            witness::record(&format!("tls {local} {name}"));
-            web(
-                start.into_stream(authority.config_for(&name)?).await?,
-                local,
-            )
-            .await
-        }
+        443 => tls(stream, local, &authority).await,
+        COMPANY_PROXY => company_proxy(stream, local, &authority).await,
         _ => echo(stream, local).await,
     }
+}
+
+async fn tls(stream: TcpStream, local: SocketAddr, authority: &Authority) -> Result<()> {
+    let start = LazyConfigAcceptor::new(Default::default(), stream).await?;
+    let hello = start.client_hello();
+    let name = hello
+        .server_name()
+        .map_or_else(|| local.ip().to_string(), str::to_owned);
+    witness::record(&format!("tls {local} {name}"));
+    let config = authority.config_for(&name, local.port() == COMPANY_PROXY)?;
+    web(start.into_stream(config).await?, local).await
+}
+
+/// Takes whole URLs, or CONNECT, after which it reads the TLS with a root of its own.
+async fn company_proxy(
+    mut stream: TcpStream,
+    local: SocketAddr,
+    authority: &Authority,
+) -> Result<()> {
+    let mut head = vec![0];
+    stream.peek(&mut head).await?;
+    if head != b"C" {
+        return web(stream, local).await;
+    }
+    head.clear();
+    while !head.ends_with(b"\r\n\r\n") {
+        head.push(stream.read_u8().await?);
+    }
+    let head = String::from_utf8_lossy(&head).replace("\r\n", " | ");
+    witness::record(&format!("request {local} {head}"));
+    stream.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
+    tls(stream, local, authority).await
 }
 
 async fn web<S>(stream: S, local: SocketAddr) -> Result<()>

@@ -16,7 +16,7 @@ use crate::is_test_name;
 pub struct Authority {
     trusted: CertifiedIssuer<'static, KeyPair>,
     untrusted: CertifiedIssuer<'static, KeyPair>,
-    issued: Mutex<HashMap<String, Arc<ServerConfig>>>,
+    issued: Mutex<HashMap<(String, bool), Arc<ServerConfig>>>,
 }
 
 impl Authority {
@@ -32,10 +32,14 @@ impl Authority {
         self.trusted.pem()
     }
 
-    /// `name` is a host name or an address.
-    pub fn config_for(&self, name: &str) -> Result<Arc<ServerConfig>> {
+    pub fn untrusted_pem(&self) -> String {
+        self.untrusted.pem()
+    }
+
+    /// `name` is a host name or an address. The company's proxy signs with the untrusted root.
+    pub fn config_for(&self, name: &str, by_company: bool) -> Result<Arc<ServerConfig>> {
         let mut issued = self.issued.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(config) = issued.get(name) {
+        if let Some(config) = issued.get(&(name.into(), by_company)) {
             return Ok(config.clone());
         }
         let mut params = CertificateParams::new([name.to_owned()])?;
@@ -45,7 +49,7 @@ impl Authority {
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         params.use_authority_key_identifier_extension = true;
         let key = KeyPair::generate()?;
-        let issuer = if is_test_name(name, "badcert") {
+        let issuer = if by_company || is_test_name(name, "badcert") {
             &self.untrusted
         } else {
             &self.trusted
@@ -61,7 +65,7 @@ impl Authority {
         }
         config.alpn_protocols.push(b"http/1.1".to_vec());
         Ok(issued
-            .entry(name.to_owned())
+            .entry((name.into(), by_company))
             .or_insert(Arc::new(config))
             .clone())
     }

@@ -24,6 +24,12 @@ pub fn find(request: &Request) -> Option<PathBuf> {
     candidates.into_iter().find(|file| file.is_file())
 }
 
+/// Whether the request is for a folder that has only its files, marked by one named `.complete`.
+pub fn is_missing(request: &Request) -> bool {
+    let path = format!("www/{}{}", message::host(request), request.uri().path());
+    Path::new(&path).with_file_name(".complete").exists()
+}
+
 pub async fn serve(request: Request, path: &Path) -> Result<Response> {
     probes::drain(request).await?;
     let content_type = match path.extension().and_then(|extension| extension.to_str()) {

@@ -7,8 +7,11 @@
 mod accept;
 mod authority;
 mod files;
+mod git;
+mod github;
 mod message;
 mod models;
+mod oauth;
 mod probes;
 mod resolver;
 mod routes;
@@ -45,6 +48,7 @@ async fn main() -> Result<()> {
     let authority = Arc::new(authority::Authority::new()?);
     accept::start(&authority).context("cannot start the origin")?;
 
+    fs::write("company-ca.pem", authority.untrusted_pem())?;
     fs::write("ca.pem.partial", authority.pem())?;
     fs::rename("ca.pem.partial", "ca.pem")?;
     std::future::pending().await

@@ -100,6 +100,16 @@ pub fn trailers() -> Result<Response> {
         .body(streamed(stream::iter(frames)))?)
 }
 
+/// A gRPC method that sends each message back as it arrives.
+pub fn grpc(request: Request) -> Result<Response> {
+    let status = HeaderMap::from_iter([("grpc-status".parse()?, 0.into())]);
+    let messages = request.into_body().into_data_stream();
+    let frames = messages
+        .map(|data| data.map(Frame::data).map_err(io::Error::other))
+        .chain(stream::iter([Ok(Frame::trailers(status))]));
+    Ok(head("application/grpc").body(streamed(frames))?)
+}
+
 pub fn reflect(request: &Request) -> Result<Response> {
     let mut head = head(TEXT).status(u16::try_from(number(request, "status", 200)?)?);
     for (name, value) in request.headers() {

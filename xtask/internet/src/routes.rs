@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use crate::message::{self, Request, Response, TEXT, reply};
 use crate::models::{anthropic, openai};
-use crate::{files, probes, websocket, witness};
+use crate::{files, git, github, oauth, probes, websocket, witness};
 
 pub async fn answer(request: Request, local: SocketAddr) -> Result<Response> {
     witness::record(&format!(
@@ -19,8 +19,14 @@ pub async fn answer(request: Request, local: SocketAddr) -> Result<Response> {
 }
 
 async fn route(request: Request) -> Result<Response> {
+    if let Some((folder, ending)) = git::find(&request) {
+        return git::serve(request, folder, ending).await;
+    }
     if let Some(file) = files::find(&request) {
         return files::serve(request, &file).await;
+    }
+    if files::is_missing(&request) {
+        return reply(404, TEXT, "no such file\n");
     }
     let path = request.uri().path().to_owned();
     let mut segments = path.split('/').skip(1);
@@ -33,6 +39,9 @@ async fn route(request: Request) -> Result<Response> {
         "redirect" => probes::redirect(&request),
         "trailers" => probes::trailers(),
         "reflect" => probes::reflect(&request),
+        "lab.Echo" => probes::grpc(request),
+        "graphql" => github::graphql(request).await,
+        "oauth" => oauth::renew(request).await,
         "ws" => websocket::accept(request, |message| vec![message]),
         _ if path.ends_with("/v1/messages") => anthropic::answer(request).await,
         _ if path.ends_with("/responses") => openai::answer(request).await,

@@ -40,6 +40,8 @@ enum Key {
     Tools,
     Type,
     Model,
+    /// As an object, a template that is stored with the provider, with tools that corral cannot see.
+    Prompt,
     Source,
     Url,
     /// A URL, or an object with a `url`.
@@ -80,7 +82,10 @@ impl Key {
             }
             "filedata" => Self::FileData,
             "externalwebaccess" => Self::WebAccess,
-            "mcpservers" | "serverurl" | "connectorid" => Self::Remote("a remote MCP server"),
+            "prompt" => Self::Prompt,
+            "mcpservers" | "serverurl" | "connectorid" | "tunnelid" => {
+                Self::Remote("a remote MCP server")
+            }
             "urlcontext" | "plugins" | "websearchoptions" | "searchparameters" => {
                 Self::Remote("a tool that fetches")
             }
@@ -132,6 +137,9 @@ impl<'de> Visitor<'de> for Walk<'_> {
     fn visit_map<M: MapAccess<'de>>(self, mut map: M) -> Result<Note, M::Error> {
         if let Key::Remote(what) = self.key {
             return self.stop(what);
+        }
+        if (self.key, self.within) == (Key::Prompt, Key::Root) {
+            return self.stop("a stored prompt");
         }
         let (mut opens_pages, mut offline) = (false, None);
         while let Some(name) = map.next_key::<String>()? {
@@ -238,6 +246,8 @@ mod tests {
             r#"{"messages":[{"content":[{"type":"image_url","image_url":{"url":"https://a.test"}}]}]}"#,
             r#"{"input":[{"content":[{"type":"input_file","file_url":"https://a.test"}]}]}"#,
             r#"{"contents":[{"parts":[{"fileData":{"fileUri":"https://a.test"}}]}]}"#,
+            r#"{"tools":[{"tunnel_id":"a"}]}"#,
+            r#"{"prompt":{"id":"a","variables":{"schema":{"image_url":"https://a.test"}}}}"#,
             r#"{"model":"some/model:online"}"#,
             r#"{"a":NaN,"mcp_servers":[{}]}"#,
             r#"{} {"mcp_servers":[{}]}"#,

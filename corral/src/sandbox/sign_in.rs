@@ -1,0 +1,138 @@
+//! The files in the sandbox's home that let an agent, or ssh, start without asking anything.
+//!
+//! The sandbox can write this folder, so no link in it is followed, and a file that cannot be
+//! written is the sandbox's own loss.
+
+use std::{collections::BTreeMap, io, path::Path, process::Command};
+
+use anyhow::Result;
+use rustix::fs::RenameFlags;
+use serde_json::{Map, Value, json};
+
+use super::{Place, WORKSPACE, credentials};
+use crate::{
+    policy::{Effect, Rule, is_web},
+    secrets::{
+        PLACEHOLDER_START,
+        logins::{Format, LoginFile},
+        ssh::Chosen,
+    },
+    settings::rules::RuleFile,
+    workspace::beneath::{Dir, split},
+};
+
+const MAX_BYTES: u64 = 16 << 20;
+/// Claude Code remembers a key that the user has accepted by this many of its last characters.
+const KEY_ENDING: usize = 20;
+const SSH_PORT: u16 = 22;
+
+/// Writes only what differs, so that a running agent is left alone.
+pub fn prepare(place: &Place, placeholders: &BTreeMap<String, String>) -> Result<()> {
+    let home = Dir::open(&place.state().join("home"))?;
+    for file in credentials::login_files(place) {
+        let _ = copy_logins(&home, &file, placeholders);
+    }
+    let _ = edit(&home, ".claude.json", |state| {
+        skip_claude_onboarding(state, placeholders)
+    });
+    let _ = copy_host_keys(&home, place);
+    Ok(())
+}
+
+fn copy_logins(
+    home: &Dir,
+    file: &LoginFile,
+    placeholders: &BTreeMap<String, String>,
+) -> Result<()> {
+    let copy = file.read()?.copy(placeholders);
+    let is_own = |entry: &Value| !entry.to_string().contains(PLACEHOLDER_START);
+    // What was set up inside stays, unless the host has its own.
+    Ok(edit(home, file.format.usual_path(), |entries| {
+        match file.format {
+            Format::Opencode => entries.retain(|_, entry| is_own(entry)),
+            Format::Codex if copy.is_empty() && entries.values().all(is_own) => {}
+            Format::Codex => entries.clear(),
+        }
+        entries.extend(copy);
+    })?)
+}
+
+fn skip_claude_onboarding(state: &mut Map<String, Value>, placeholders: &BTreeMap<String, String>) {
+    let mut wanted = json!({
+        "hasCompletedOnboarding": true,
+        "projects": {WORKSPACE: {"hasTrustDialogAccepted": true}},
+    });
+    if let Some(key) = placeholders.get("ANTHROPIC_API_KEY") {
+        let ending = &key[key.len().saturating_sub(KEY_ENDING)..];
+        wanted["customApiKeyResponses"] = json!({"approved": [ending]});
+    }
+    if let Value::Object(wanted) = wanted {
+        merge(state, wanted);
+    }
+}
+
+fn merge(into: &mut Map<String, Value>, from: Map<String, Value>) {
+    for (name, new) in from {
+        match (into.entry(name).or_insert(Value::Null), new) {
+            (Value::Object(old), Value::Object(new)) => merge(old, new),
+            (old, new) => *old = new,
+        }
+    }
+}
+
+/// With a key chosen, ssh inside knows the allowed servers that the user's ssh knows.
+fn copy_host_keys(home: &Dir, place: &Place) -> Result<()> {
+    let chosen = Chosen(place.paths.ssh_keys(&place.project)).list()?;
+    if chosen.is_empty() {
+        return Ok(());
+    }
+    let mut lines = Vec::new();
+    for scope in [None, Some(&place.project)] {
+        for statement in RuleFile::new(&place.paths, scope).read()? {
+            let (Effect::Allow, Rule::Traffic(rule)) = (statement.effect, statement.rule) else {
+                continue;
+            };
+            let name = match (rule.hosts.single(), rule.port) {
+                (Some(host), Some(SSH_PORT)) => host.to_string(),
+                (Some(host), Some(port)) if !is_web(port) => format!("[{host}]:{port}"),
+                _ => continue,
+            };
+            let mut find = Command::new("ssh-keygen");
+            find.args(["-q", "-F", &name, "-f"]);
+            lines.extend(
+                find.arg(place.paths.home.join(".ssh/known_hosts"))
+                    .output()?
+                    .stdout,
+            );
+        }
+    }
+    // ssh reads this file too, and adds to the other.
+    Ok(replace(home, ".ssh/known_hosts2", &lines)?)
+}
+
+fn edit(home: &Dir, path: &str, change: impl FnOnce(&mut Map<String, Value>)) -> io::Result<()> {
+    let old: Map<_, _> = match home.read(path, MAX_BYTES) {
+        Err(error) if error.kind() == io::ErrorKind::FileTooLarge => return Err(error),
+        bytes => serde_json::from_slice(&bytes.unwrap_or_default()).unwrap_or_default(),
+    };
+    let mut new = old.clone();
+    change(&mut new);
+    if new == old {
+        Ok(())
+    } else if new.is_empty() {
+        let (folder, name) = split(Path::new(path));
+        home.sub(folder)?.unlink(name)
+    } else {
+        replace(home, path, &serde_json::to_vec_pretty(&new)?)
+    }
+}
+
+fn replace(home: &Dir, path: &str, bytes: &[u8]) -> io::Result<()> {
+    let (folder, name) = split(Path::new(path));
+    let (folder, draft) = (
+        home.make(folder)?,
+        format!(".corral-{}", std::process::id()),
+    );
+    folder.write(draft.as_ref(), bytes, 0o600)?;
+    folder.rename(draft.as_ref(), name, RenameFlags::empty())
+}
