@@ -7,16 +7,15 @@ use crate::shell::Shell;
 /// Every real secret in a test contains this.
 pub const REAL: &str = "r3al-s3cret";
 
-/// Counts the word, which it gets backwards, in files and in each process's environment, arguments
-/// and writable memory.
+/// Lists the files, and the environments, arguments and writable memory of processes, that hold a
+/// word. It gets the word backwards, so that it does not find itself.
 const SEARCH: &str = r#"
 import os, stat, sys
-word, found, read = sys.argv[1][::-1].encode(), set(), set()
+word, found = sys.argv[1][::-1].encode(), set()
 def search(place, file, size):
     tail = b''
     while size > 0 and (chunk := file.read(min(size, 1 << 22))):
         size -= len(chunk)
-        read.add(place.split('/')[-1])
         if word in tail + chunk: found.add(place)
         tail = chunk[-len(word):]
 def search_file(path):
@@ -38,8 +37,7 @@ for pid in filter(str.isdigit, os.listdir('/proc')):
             memory.seek(start)
             if mode.startswith('rw'): search(f'/proc/{pid}/mem', memory, min(end - start, 1 << 26))
         except (OSError, OverflowError, ValueError): pass
-assert {'mem', 'environ', 'passwd'} <= read
-print(*sorted(found), sep='\n')
+print(*sorted(found, key=len)[:100], sep='\n')
 "#;
 
 /// These come from the image and from pinned downloads, and a sandbox's user cannot write them.
@@ -57,7 +55,10 @@ pub fn assert_no_real_secret(lab: &Lab) {
         .ok()
     };
     search(REAL).is("");
-    search("corral-placeholder-").has("/mem").has("/environ");
+    search("/home/agent")
+        .has("/mem")
+        .has("/environ")
+        .has("/etc/passwd");
     lab.sh("corral log --json").has("allowed").lacks(REAL);
     let stored = "~/.local/state/corral ~/.config/corral ~/.cache/corral";
     lab.sh(&format!(

@@ -42,7 +42,7 @@ lab_test! {
             python3 -c "import urllib.request as web; print(web.urlopen('$page').read().decode())""#).ok();
         assert_eq!(lab.witness().matches("GET /echo").count(), 4);
         lab.exec("python3 -c 'import sys; assert sys.version_info >= (3, 13)'; cd /tmp/try
-            npm install greeting >&2; node -p 'require(\"greeting\")'
+            npm install greeting >&2; npm audit >&2; node -p 'require(\"greeting\")'
             pip install --target . greeting >&2; python3 -m greeting").is("from npm\nfrom PyPI");
         lab.witnessed("POST /-/npm/v1/security/advisories/bulk");
         // The lab cannot sign as Debian.
