@@ -110,15 +110,14 @@ impl Check {
             .iter()
             .try_for_each(|check| say(&format!("  but {}", check.about())))?;
         let credentials = credentials::hosts(&place).await?;
-        let own = credentials
+        let mut own = credentials
             .iter()
             .filter(|(_, hosts)| port == HTTPS && hosts.iter().any(|hosts| hosts.contains(&host)));
-        own.map(|(name, _)| {
+        own.try_for_each(|(name, _)| {
             say(&format!(
                 "  the placeholder of {name} is swapped for its value"
             ))
         })
-        .collect::<Result<()>>()
         .map(|()| 0)
     }
 }

@@ -188,9 +188,9 @@ impl<'de> Visitor<'de> for Walk<'_> {
             // Anthropic's dated search tools take a query and open nothing of the caller's choice.
             (Key::Type, Key::Tools)
                 if has(&["web_search"])
-                    && !text
+                    && text
                         .strip_prefix("web_search_")
-                        .is_some_and(|date| date.parse::<u32>().is_ok()) =>
+                        .is_none_or(|date| date.parse::<u32>().is_err()) =>
             {
                 Ok(Note::OpensPages)
             }
