@@ -53,6 +53,9 @@ pub const LAB: &[Need] = &[
     ("tmux", "tmux"),
     ("ssh-agent", "openssh-client"),
     ("sshd", "openssh-server"),
+    ("Xvfb", "xvfb"),
+    ("xauth", "xauth"),
+    ("git-lfs", "git-lfs"),
 ];
 
 /// What the slow tests run in the lab's internet.

@@ -77,9 +77,8 @@ impl Review {
         if self.accept {
             workspace.accept(&review)?;
             for each in waiting {
-                workspace.accept_gitlinks(&each.repository, vec![each.commit])?;
+                workspace.accept_gitlinks(&each.repository, each.commit)?;
             }
-            sandbox.ask(&Request::Retry).await?;
             pass_on_notices(&sandbox.place);
             output::notice("accepted; the next review starts from here");
         }

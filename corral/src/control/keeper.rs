@@ -38,8 +38,6 @@ pub enum Request {
     Hello,
     /// Answered once all that has happened so far is dealt with.
     Settle,
-    /// The same, and commits that were held are looked at again.
-    Retry,
     /// Serves `inside` on the host's loopback: at `host` or, if that is taken, at a free port.
     Publish {
         inside: u16,

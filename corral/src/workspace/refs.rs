@@ -63,47 +63,8 @@ impl Side {
         })
     }
 
-    /// Reads the private directory's files as untrusted text. Loose refs come first, as in git, so
-    /// that one being packed meanwhile is not missed.
     pub fn of_sandbox(private: &Dir) -> Result<Self> {
-        let mut refs = Refs::new();
-        let mut seen = 0;
-        for start in [BRANCHES, TAGS] {
-            private.walk(start, |path, dir, entries| {
-                seen += entries.len();
-                ensure!(
-                    seen <= MAX_REFS,
-                    "the sandbox has more than {MAX_REFS} refs"
-                );
-                for entry in entries.iter().filter(|entry| entry.kind.is_file()) {
-                    if let (Some(name), Some(object)) =
-                        (path.join(&entry.name).to_str(), line(dir, &entry.name))
-                    {
-                        refs.insert(name.to_owned(), object);
-                    }
-                }
-                Ok(())
-            })?;
-        }
-        let packed = match private.read("packed-refs", MAX_PACKED_BYTES) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
-            packed => packed.context("cannot read the sandbox's packed-refs")?,
-        };
-        for (object, name) in String::from_utf8_lossy(&packed)
-            .lines()
-            .filter_map(|line| line.split_once(' '))
-        {
-            if name.starts_with(BRANCHES) || name.starts_with(TAGS) {
-                refs.entry(name.to_owned())
-                    .or_insert_with(|| object.to_owned());
-            }
-        }
-        ensure!(
-            refs.len() <= MAX_REFS,
-            "the sandbox has more than {MAX_REFS} refs"
-        );
-        refs.retain(|name, object| is_ref_name(name) && is_object_name(object));
-
+        let refs = read(private, &[BRANCHES, TAGS])?;
         let head = line(private, "HEAD").and_then(|head| match head.strip_prefix("ref: ") {
             Some(name) => (name.starts_with(BRANCHES) && is_ref_name(name))
                 .then(|| Head::Branch(name.to_owned())),
@@ -117,6 +78,50 @@ impl Side {
             rebasing: rebasing(private),
         })
     }
+}
+
+/// Reads the private directory's files as untrusted text. Loose refs come first, as in git, so that
+/// one being packed meanwhile is not missed.
+pub fn read(private: &Dir, prefixes: &[&str]) -> Result<Refs> {
+    let mut refs = Refs::new();
+    let mut seen = 0;
+    for start in prefixes {
+        private.walk(start, |path, dir, entries| {
+            seen += entries.len();
+            ensure!(
+                seen <= MAX_REFS,
+                "the sandbox has more than {MAX_REFS} refs"
+            );
+            for entry in entries.iter().filter(|entry| entry.kind.is_file()) {
+                if let (Some(name), Some(object)) =
+                    (path.join(&entry.name).to_str(), line(dir, &entry.name))
+                {
+                    refs.insert(name.to_owned(), object);
+                }
+            }
+            Ok(())
+        })?;
+    }
+    let packed = match private.read("packed-refs", MAX_PACKED_BYTES) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+        packed => packed.context("cannot read the sandbox's packed-refs")?,
+    };
+    for (object, name) in String::from_utf8_lossy(&packed)
+        .lines()
+        .filter_map(|line| line.split_once(' '))
+    {
+        if prefixes.iter().any(|prefix| name.starts_with(prefix)) {
+            refs.entry(name.to_owned())
+                .or_insert_with(|| object.to_owned());
+        }
+    }
+    ensure!(
+        refs.len() <= MAX_REFS,
+        "the sandbox has more than {MAX_REFS} refs"
+    );
+    refs.retain(|name, object| is_ref_name(name) && is_object_name(object));
+
+    Ok(refs)
 }
 
 /// The branches that other worktrees have checked out, and those that any is rebasing.

@@ -9,3 +9,4 @@ mod logins;
 mod main_path;
 mod proxy;
 mod tools;
+mod workspace;

@@ -34,8 +34,11 @@ fn lock_path(place: &Place) -> std::path::PathBuf {
 
 /// Returns once the keeper of a stopped container has tidied up.
 pub async fn wait_for_end(place: &Place) -> Result<()> {
-    let path = lock_path(place);
-    tokio::task::spawn_blocking(move || files::lock(&path).map(drop)).await?
+    // Making the file would bring back the folder of a sandbox that has been removed.
+    let Ok(file) = std::fs::File::open(lock_path(place)) else {
+        return Ok(());
+    };
+    Ok(tokio::task::spawn_blocking(move || file.lock()).await??)
 }
 
 pub fn check_display(place: &Place) -> Result<()> {

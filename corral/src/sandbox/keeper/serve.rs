@@ -141,16 +141,12 @@ async fn answer(request: Request, parts: &Arc<Parts>) -> Result<()> {
             parts.display.set(display);
             Ok(())
         }
-        Request::Settle | Request::Retry => {
+        Request::Settle => {
             let parts = parts.clone();
             let settle = move || {
                 held(&parts.warden).patrol();
                 held(&parts.warden).read_meters();
-                let mut syncer = held(&parts.syncer);
-                if matches!(request, Request::Retry) {
-                    syncer.distrust_all();
-                }
-                syncer.catch_up(true);
+                held(&parts.syncer).catch_up(true);
             };
             Ok(tokio::task::spawn_blocking(settle).await?)
         }

@@ -53,15 +53,11 @@ impl Syncer {
         })
     }
 
-    pub fn distrust_all(&mut self) {
-        self.due.extend(0..self.layout.repositories.len());
-    }
-
     /// With `awaited`, someone waits for the result, so failures are retried at once and reported.
     pub fn catch_up(&mut self, awaited: bool) {
         match self.watch.changed() {
             Ok(changed) => self.due.extend(changed),
-            Err(_) => self.distrust_all(),
+            Err(_) => self.due.extend(0..self.layout.repositories.len()),
         }
         let ripe = self
             .failed

@@ -1,5 +1,6 @@
 //! Which files a program on the host runs or obeys without being asked to, by their names.
 
+use std::collections::HashMap;
 use std::path::Path;
 
 pub const EXECUTABLE: &str = "executable";
@@ -64,35 +65,67 @@ pub fn is_dependency_folder(name: &str) -> bool {
     DEPENDENCY_FOLDERS.contains(&name)
 }
 
-pub struct Kinds(Vec<(&'static str, &'static str)>);
+pub struct Kinds {
+    whole: HashMap<&'static str, &'static str>,
+    /// The patterns with a `*`, by the first letter of a start or the last of an end.
+    starts: HashMap<u8, Vec<(&'static str, &'static str)>>,
+    ends: HashMap<u8, Vec<(&'static str, &'static str)>>,
+}
 
 impl Kinds {
     pub fn new() -> Self {
-        Self(
-            KINDS
-                .iter()
-                .flat_map(|(kind, names)| names.split_whitespace().map(move |name| (name, *kind)))
-                .collect(),
-        )
+        let mut kinds = Self {
+            whole: HashMap::new(),
+            starts: HashMap::new(),
+            ends: HashMap::new(),
+        };
+        for (kind, names) in KINDS {
+            for name in names.split_whitespace() {
+                match name.as_bytes() {
+                    [b'*', .., last] => kinds
+                        .ends
+                        .entry(*last)
+                        .or_default()
+                        .push((&name[1..], kind)),
+                    [first, .., b'*'] => kinds
+                        .starts
+                        .entry(*first)
+                        .or_default()
+                        .push((&name[..name.len() - 1], kind)),
+                    _ => kinds.whole.extend([(name, kind)]),
+                }
+            }
+        }
+        kinds
     }
 
     /// The kind of everything in a folder.
     pub fn of_folder(&self, path: &Path) -> Option<&'static str> {
-        path.iter()
-            .find_map(|name| self.find(&format!("{}/", name.to_string_lossy())))
+        path.iter().find_map(|name| {
+            self.whole
+                .get(&*format!("{}/", name.to_ascii_lowercase().display()))
+                .copied()
+        })
     }
 
     /// Letter case is ignored, as some file systems and tools do.
     pub fn find(&self, name: &str) -> Option<&'static str> {
         let name = name.to_ascii_lowercase();
-        let matches = |pattern: &str| match pattern.as_bytes() {
-            [b'*', end @ ..] => name.as_bytes().ends_with(end),
-            [start @ .., b'*'] => name.as_bytes().starts_with(start) && !name.ends_with('/'),
-            whole => name.as_bytes() == whole,
+        let by_start = || {
+            self.starts
+                .get(name.as_bytes().first()?)?
+                .iter()
+                .find(|(start, _)| name.starts_with(start))
         };
-        self.0
-            .iter()
-            .find(|(pattern, _)| matches(pattern))
-            .map(|(_, kind)| *kind)
+        let by_end = || {
+            self.ends
+                .get(name.as_bytes().last()?)?
+                .iter()
+                .find(|(end, _)| name.ends_with(end))
+        };
+        self.whole
+            .get(&*name)
+            .copied()
+            .or_else(|| Some(by_start().or_else(by_end)?.1))
     }
 }

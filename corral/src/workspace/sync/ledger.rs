@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::sys::files;
+use super::{Inside, Ran, Round};
 use crate::workspace::git::{self, Git};
 use crate::workspace::git_config::Config;
 use crate::workspace::refs::{Head, Refs, Side};
@@ -74,12 +74,22 @@ impl Workspace {
         Ok(waiting.collect())
     }
 
-    /// Lets these commits cross in the next round.
-    pub fn accept_gitlinks(&self, repository: &Repository, commits: Vec<String>) -> Result<()> {
-        let _lock = files::lock(&self.state.join("sync.lock"))?;
-        let mut ledger = self.ledger(repository)?;
-        ledger.accepted.extend(commits);
-        store::save(&self.ledger_path(repository), &ledger)
+    /// Lets the refs at this commit cross, whether or not the sandbox runs.
+    pub fn accept_gitlinks(&self, repository: &Repository, commit: String) -> Result<()> {
+        let mut round = Round::begin(self, repository, &Absent)?;
+        round.ledger.accepted.insert(commit);
+        // What needs the sandbox is left to the next round.
+        round.outward().ok();
+        round.ledger.pin(&round.git, repository, &round.host)?;
+        round.save()
+    }
+}
+
+struct Absent;
+
+impl Inside for Absent {
+    fn run(&self, _: &Repository, _: &str) -> Result<Ran> {
+        anyhow::bail!("the sandbox is not at hand")
     }
 }
 

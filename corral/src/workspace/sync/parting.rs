@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::ledger::{Ledger, Reason};
 use super::{Inside, Round};
 use crate::workspace::beneath::Dir;
-use crate::workspace::refs::{Side, is_object_name, short};
+use crate::workspace::refs::{self, BRANCHES, REMOTES, Side, TAGS, is_object_name, short};
 use crate::workspace::{Layout, Repository, Workspace, store};
 
 const MAX_STASH_LOG_BYTES: u64 = 1 << 20;
@@ -127,7 +127,7 @@ impl Workspace {
     }
 }
 
-/// Commits that are on no branch: stashes, and the HEADs of worktrees made inside.
+/// Commits that are on no branch: stashes, notes and other refs, and the HEADs of worktrees made inside.
 fn set_aside(private: &Dir) -> BTreeMap<String, String> {
     let text = |path: &Path, limit| {
         String::from_utf8_lossy(&private.read(path, limit).unwrap_or_default()).into_owned()
@@ -138,6 +138,16 @@ fn set_aside(private: &Dir) -> BTreeMap<String, String> {
         .enumerate()
         .map(|(at, object)| (format!("stash-{at}"), object.to_owned()))
         .collect();
+    let others = refs::read(private, &["refs/"])
+        .unwrap_or_default()
+        .into_iter();
+    let stashed: BTreeSet<_> = found.values().cloned().collect();
+    found.extend(others.filter(|(name, object)| {
+        ![BRANCHES, TAGS, REMOTES]
+            .iter()
+            .any(|prefix| name.starts_with(prefix))
+            && !stashed.contains(object)
+    }));
     let worktrees = private
         .sub("worktrees")
         .and_then(|dir| dir.entries())

@@ -193,7 +193,7 @@ fn a_gitlink_waits_for_the_user_and_a_bad_object_never_arrives() {
         .unwrap()
         .remove(0);
     pair.workspace
-        .accept_gitlinks(&pair.repository, vec![commit])
+        .accept_gitlinks(&pair.repository, commit)
         .unwrap();
     pair.sync();
     assert_eq!(pair.host("git ls-files"), ".gitmodules\na\nsub");
@@ -223,9 +223,9 @@ fn a_gc_on_either_side_loses_nothing_and_stashes_outlive_the_sandbox() {
     pair.workspace.unpin(&pair.repository).unwrap();
     assert_eq!(
         pair.host(&format!(
-            "{gc}; git show $(git for-each-ref --format='%(refname):b' refs/corral)"
+            "{gc}; git show $(git for-each-ref --format='%(refname):b' 'refs/corral/*/*/stash-0'); git log -1 --format=%s $(git for-each-ref --format='%(refname)' 'refs/corral/*/*/own')"
         )),
-        "work"
+        "work\n7"
     );
 }
 
