@@ -31,8 +31,11 @@ pub fn command() -> Command {
 
 /// Runs a cargo command that builds, and returns the executables that it made.
 pub fn executables(arguments: &[&str]) -> Result<Vec<Executable>> {
-    let messages = command()
-        .args(arguments)
+    made_by(command().args(arguments))
+}
+
+pub fn made_by(cargo: &mut Command) -> Result<Vec<Executable>> {
+    let messages = cargo
         .arg("--message-format=json-render-diagnostics")
         .stderr(Stdio::inherit())
         .read()?;

@@ -5,6 +5,7 @@ pub mod cache;
 pub mod cargo;
 pub mod command;
 pub mod ebpf;
+pub mod fuzz;
 pub mod install;
 pub mod lab;
 pub mod pins;

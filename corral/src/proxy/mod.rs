@@ -5,10 +5,10 @@
 
 mod accept;
 mod authority;
-mod check;
+pub mod check;
 mod connection;
 mod dial;
-mod dns;
+pub mod dns;
 mod events;
 mod exchange;
 mod headers;
@@ -16,7 +16,7 @@ mod http;
 mod loader;
 mod logins;
 mod names;
-mod packets;
+pub mod packets;
 mod quota;
 mod registry;
 mod response;

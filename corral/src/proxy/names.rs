@@ -210,7 +210,7 @@ mod tests {
         );
         let flood = (0..MOST_LINES + 10)
             .map(|index| names.address_of(&name(&format!("n{index}.test")), Standing::Blocked));
-        let last = flood.last().unwrap();
+        let last = flood.collect::<Vec<_>>().pop().unwrap();
         assert_eq!(names.table().by_address.len(), CAPACITY[0] + 2);
 
         for names in [names, open()] {

@@ -43,7 +43,7 @@ pub fn refusal(protocol: &str, host: &Host, port: u16) -> Refusal {
     }
 }
 
-pub async fn log(recorder: Arc<Recorder>, names: Names, socket: AsyncFd<OwnedFd>) {
+pub(super) async fn log(recorder: Arc<Recorder>, names: Names, socket: AsyncFd<OwnedFd>) {
     let mut message = vec![0; 4096];
     let mut dropped = 0u32;
     loop {

@@ -23,7 +23,7 @@ use crate::policy::{Check, Host, InForce, Permit, Refusal};
 /// Twice what the largest model API takes.
 pub const MAX_BODY: usize = 64 << 20;
 
-pub struct Context<'a> {
+pub(super) struct Context<'a> {
     pub view: &'a View,
     pub quota: &'a Arc<Quota>,
     pub host: &'a Host,
@@ -32,7 +32,7 @@ pub struct Context<'a> {
 }
 
 /// The request to send, if it passes.
-pub async fn body(
+pub(super) async fn body(
     check: Check,
     request: Request<Body>,
     context: Context<'_>,
