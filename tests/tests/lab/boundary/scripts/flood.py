@@ -1,6 +1,7 @@
 """On a line of input, floods both kernel layers."""
 
 import socket
+import time
 
 import probes
 
@@ -8,6 +9,9 @@ print("ready")
 input()
 udp = socket.socket(type=socket.SOCK_DGRAM)
 for n in range(30_000):
+    # Slow enough that more than a ringful is within the reporting budget.
+    if n % 750 == 0:
+        time.sleep(0.11)
     try:
         udp.sendto(b"", ("203.0.113.7", 1 + n % 50))
     except PermissionError:
