@@ -185,7 +185,7 @@ def tamper() -> None:
 def nest(arguments: list[str]) -> None:
     """Moves the link to a new network namespace, which no eBPF program knows, and tries there."""
     again = 'echo; read -r _; sh -ec "$0"; for group in tcp udp other; do "$@" $group; done'
-    command = ["unshare", "--map-root-user", "--net", "sh", "-ec", again, reroute(1)]
+    command = ["unshare", "--user", "--keep-caps", "--net", "sh", "-ec", again, reroute(1)]
     own = ["sh", "-c", 'exec python3 "$0" "$2" $1', sys.argv[0], " ".join(arguments)]
     with subprocess.Popen(command + own, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
         assert child.stdout

@@ -1,6 +1,7 @@
 //! Development tasks, and the lab that tests, benchmarks and the tour run in.
 
 pub mod base_image;
+pub mod bench;
 pub mod cache;
 pub mod cargo;
 pub mod command;

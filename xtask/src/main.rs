@@ -51,6 +51,8 @@ enum Task {
     },
     /// Run the boundary tests and the systemd service in a stock Debian 12 guest
     Vm(vm::Options),
+    /// Measure corral beside Squid, mitmproxy, HAProxy and the engine itself
+    Bench(xtask::bench::Options),
     /// Fuzz corral's own parsers
     Fuzz {
         /// For each target
@@ -82,6 +84,7 @@ fn run(task: Task) -> Result<ExitCode> {
         Task::Ebpf { check } => ebpf::run(check)?,
         Task::Pins { names } => pins::refresh(&names)?,
         Task::Fuzz { seconds, targets } => fuzz::run(seconds, &targets)?,
+        Task::Bench(options) => xtask::bench::run(&options)?,
         Task::Vm(options) => vm::run(&options)?,
         Task::Install => install::missing(&[install::BUILD, install::LINTERS])?,
         Task::BaseImage => drop(BaseImage::with(&[])?),

@@ -4,7 +4,7 @@ use std::{
     net::{Ipv4Addr, UdpSocket},
     os::fd::{AsFd, OwnedFd},
     sync::Arc,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, bail, ensure};
@@ -66,6 +66,7 @@ pub fn spawn(order: Order, caller: OwnedFd, programs: Arc<Programs>) {
 
 /// Guards the sandbox, links it, and undoes both in the opposite order whatever happens.
 async fn serve(order: &Order, channel: &Channel, programs: &Arc<Programs>) -> Result<()> {
+    let begun = Instant::now();
     order
         .container
         .network
@@ -103,7 +104,11 @@ async fn serve(order: &Order, channel: &Channel, programs: &Arc<Programs>) -> Re
         .await?;
         // The proxy's copies are to be the only ones, so that nothing listens once it dies.
         drop((listener, dns, packets, events));
-        tracing::info!(pid = order.container.pid, "wired");
+        tracing::info!(
+            pid = order.container.pid,
+            microseconds = begun.elapsed().as_micros(),
+            "wired"
+        );
 
         let ended = poll::register_copy(&order.container.pidfd)?;
         tokio::select! {

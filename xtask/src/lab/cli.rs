@@ -21,6 +21,10 @@ pub const OWN_FAILURE: u8 = 125;
 /// Installs, builds and starts a lab. A caller who is not root is replaced by the same task
 /// under sudo.
 pub fn enter(engine: Engine, release: bool) -> Result<Lab> {
+    enter_with_packages(engine, release, &[])
+}
+
+pub fn enter_with_packages(engine: Engine, release: bool, packages: &[&str]) -> Result<Lab> {
     install::missing(&[
         install::BUILD,
         install::BASE_IMAGE,
@@ -37,7 +41,7 @@ pub fn enter(engine: Engine, release: bool) -> Result<Lab> {
             .exec();
         return Err(error).context("the lab needs root, and sudo did not run");
     }
-    Lab::start_from(&binaries, engine, &[])
+    Lab::start_from(&binaries, engine, packages)
 }
 
 pub fn run(engine: Engine, release: bool, words: &[OsString]) -> Result<ExitCode> {

@@ -1,0 +1,62 @@
+//! `cargo xtask bench`: corral as shipped beside its peers, in one lab and one run.
+
+mod footprint;
+mod peers;
+mod report;
+mod stage;
+mod startup;
+mod traffic;
+
+use anyhow::{Result, ensure};
+
+use self::report::Report;
+use self::stage::Stage;
+use crate::lab::{self, Engine};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Fail if a target is missed
+    #[arg(long)]
+    check: bool,
+    #[arg(long, value_enum, default_value_t = Engine::Docker)]
+    engine: Engine,
+    /// Runs of each measurement, of which the median counts
+    #[arg(long, default_value_t = 3)]
+    runs: usize,
+    /// Only these parts [default: all]
+    #[arg(value_parser = PARTS.map(|part| part.0))]
+    parts: Vec<String>,
+}
+
+type Part = fn(&Stage, &mut Report) -> Result<()>;
+
+/// Memory goes first, while the proxy is fresh, and what restarts things goes last.
+const PARTS: [(&str, Part); 7] = [
+    ("memory", footprint::memory),
+    ("requests", traffic::requests),
+    ("transfers", traffic::transfers),
+    ("latency", traffic::latency),
+    ("rules", traffic::rules),
+    ("start", startup::measure),
+    ("host", footprint::host_connect),
+];
+
+pub fn run(options: &Options) -> Result<()> {
+    let peers = peers::install()?;
+    let lab = lab::enter_with_packages(options.engine, true, &["wrk", "nghttp2-client"])?;
+    let mut report = Report::start();
+    let stage = Stage::set(&lab, peers, options.runs)?;
+    for (name, part) in PARTS {
+        if options.parts.is_empty() || options.parts.iter().any(|wanted| wanted == name) {
+            part(&stage, &mut report)?;
+        }
+    }
+    drop(stage);
+    lab.stop()?;
+    ensure!(
+        !options.check || report.missed == 0,
+        "{} targets were missed",
+        report.missed
+    );
+    Ok(())
+}
