@@ -1,7 +1,7 @@
 //! `cargo xtask vm`: tests in a stock Debian 12 guest, which has no network device.
 //!
-//! The guest's disk is kept between runs, so that its images are imported once. Each run hands
-//! it the binaries and `xtask/vm/` as a tar archive on a second disk.
+//! Each run hands it the binaries and `xtask/vm/` as a tar archive on a second disk. A third holds
+//! the engines' storage, and is kept between runs.
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
@@ -15,6 +15,7 @@ use anyhow::{Context, Result, ensure};
 use crate::base_image::BaseImage;
 use crate::cargo::{self, project_root};
 use crate::command::Run;
+use crate::lab::FIRST_SLOT;
 use crate::{cache, install, pins, root, test};
 
 const NEEDS: &[install::Need] = &[
@@ -34,6 +35,9 @@ ExecStart=/bin/sh -c 'rm -rf /opt/run && mkdir /opt/run && tar -xf /dev/vdb -C /
     && exec /opt/run/vm/main.sh >/dev/ttyS1 2>&1'
 TasksMax=infinity
 ";
+
+/// The lab slot whose storage the guest has; `main.sh` and `service.sh` know it too.
+const SLOT: &str = "16";
 
 /// The last line that `main.sh` prints when all went well.
 const PASSED: &str = "vm: passed";
@@ -71,6 +75,9 @@ pub fn run(options: &Options) -> Result<()> {
     let guest = guest()?;
     let lock = File::open(&guest)?;
     lock.lock()?;
+    if !guest.join("storage").exists() {
+        make_storage(&guest, &binaries)?;
+    }
     pack(&guest, &binaries, &tests, options)?;
     boot(&guest, options)
 }
@@ -139,6 +146,29 @@ fn guest() -> Result<PathBuf> {
     })
 }
 
+/// Importing an image takes an emulated machine many minutes. So where this machine has the
+/// guest's own engines, a lab here does it.
+fn make_storage(guest: &Path, binaries: &Path) -> Result<()> {
+    let slot = Path::new(cache::DIR).join(format!("lab{SLOT}"));
+    fs::create_dir_all(&slot)?;
+    if fs::read_to_string("/etc/debian_version").is_ok_and(|version| version.starts_with("12.")) {
+        for engine in ["podman", "docker"] {
+            let mut lab = Command::new(binaries.join("xtask"));
+            lab.args(["lab", "--engine", engine, "--", "corral", "init"]);
+            lab.env(cargo::BINARIES, binaries)
+                .env(FIRST_SLOT, SLOT)
+                .show()?;
+        }
+    }
+    let finish =
+        r#"mkfs.ext4 -qF -d "$0" storage.partial 12G && mv storage.partial storage && rm -r "$0""#;
+    Command::new("sh")
+        .args(["-c", finish])
+        .arg(slot)
+        .current_dir(guest)
+        .show()
+}
+
 fn pack(guest: &Path, binaries: &Path, tests: &Path, options: &Options) -> Result<()> {
     let files = guest.join("files");
     let _ = fs::remove_dir_all(&files);
@@ -185,9 +215,13 @@ fn boot(guest: &Path, options: &Options) -> Result<()> {
             "virtio-rng-pci",
         ])
         .args(["-kernel", "kernel", "-initrd", "initrd"])
-        .args(["-append", "root=/dev/vda rw console=ttyS0 panic=-1"])
+        .args([
+            "-append",
+            "root=/dev/vda rw console=ttyS0 panic=-1 mitigations=off",
+        ])
         .args(["-drive", "file=disk,format=raw,if=virtio,cache=unsafe"])
         .args(["-drive", "file=files.tar,format=raw,if=virtio,readonly=on"])
+        .args(["-drive", "file=storage,format=raw,if=virtio,cache=unsafe"])
         .args(["-serial", "file:console.log", "-serial", "stdio"])
         .current_dir(guest)
         .stdin(Stdio::null())

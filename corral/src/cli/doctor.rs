@@ -1,14 +1,12 @@
 //! `corral doctor`: what corral needs from this machine, and the remedy for each lack.
 
-use std::fs;
-
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::Args;
 
 use super::{output::Checklist, rules};
 use crate::{
     engine::{Engine, Kind},
-    sandbox::{Place, network},
+    sandbox::{Place, network, selinux_is_enforcing},
     secrets::store,
     settings::config::Config,
     sys::cgroup::Cgroup,
@@ -37,7 +35,7 @@ impl Doctor {
             ("engine", engine().await),
             ("netd", netd),
             ("keyring", keyring()),
-            ("SELinux", selinux()),
+            ("SELinux", Ok(selinux().into())),
             ("settings", settings().await),
         ];
         let mut list = Checklist::default();
@@ -90,19 +88,12 @@ fn keyring() -> Result<String> {
     .into())
 }
 
-fn selinux() -> Result<String> {
-    if !fs::read_to_string("/sys/fs/selinux/enforce").is_ok_and(|mode| mode.trim() == "1") {
-        return Ok("not enforcing".into());
+fn selinux() -> &'static str {
+    if selinux_is_enforcing() {
+        "enforcing, so sandboxes run with label=disable and your files keep their labels"
+    } else {
+        "not enforcing"
     }
-    let mut label = [0; 256];
-    let length = rustix::fs::getxattr(".", "security.selinux", &mut label[..])
-        .context("cannot read this folder's label")?;
-    let open_to_containers = String::from_utf8_lossy(&label[..length]).contains("container_file_t");
-    ensure!(
-        open_to_containers,
-        "it is enforcing, and containers may not use this folder. Run `chcon -R -t container_file_t . ~/.local/state/corral/sandboxes ~/.cache/corral`"
-    );
-    Ok("enforcing, and containers may use this folder".into())
 }
 
 async fn settings() -> Result<String> {

@@ -187,7 +187,7 @@ pub fn for_engine(mount: crate::workspace::Mount) -> Mount {
     }
 }
 
-fn selinux_is_enforcing() -> bool {
+pub fn selinux_is_enforcing() -> bool {
     fs::read("/sys/fs/selinux/enforce").is_ok_and(|mode| mode.starts_with(b"1"))
 }
 

@@ -23,6 +23,7 @@ mod session;
 mod sign_in;
 mod trust;
 
+pub use blueprint::selinux_is_enforcing;
 pub use identity::{Sandbox, all};
 pub use place::Place;
 pub use session::Session;

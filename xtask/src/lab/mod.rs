@@ -26,6 +26,7 @@ pub use self::cli::{OWN_FAILURE, enter, enter_with_packages, run, share_pipe};
 pub use self::daemon::Daemon;
 pub use self::engine::Engine;
 use self::host::{Host, Side};
+pub use self::slot::FIRST_SLOT;
 use self::slot::Slot;
 use self::teardown::Inventory;
 pub use self::user::User;

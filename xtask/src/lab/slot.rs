@@ -10,6 +10,8 @@ use super::Engine;
 use crate::cache;
 
 const SLOTS: u32 = 32;
+/// Names the slot at which the search starts.
+pub const FIRST_SLOT: &str = "LAB_FIRST_SLOT";
 
 pub struct Slot {
     pub number: u32,
@@ -21,7 +23,8 @@ pub struct Slot {
 impl Slot {
     /// Takes the lowest free slot: it is the likeliest to hold the image already.
     pub fn claim() -> Result<Self> {
-        for number in 0..SLOTS {
+        let first = std::env::var(FIRST_SLOT).map_or(Ok(0), |text| text.parse())?;
+        for number in first..SLOTS {
             let folder = Path::new(cache::DIR).join(format!("lab{number}"));
             fs::create_dir_all(&folder)?;
             let lock = File::open(&folder)?;
