@@ -5,8 +5,10 @@
 pub mod audit;
 pub mod cli;
 pub mod control;
+pub mod dashboard;
 pub mod engine;
 pub mod netd;
+pub mod notify;
 pub mod policy;
 pub mod progress;
 pub mod proxy;

@@ -1,4 +1,4 @@
-//! The SQLite file, and the tally files beside it.
+//! The SQLite files, and the tally files beside them.
 //!
 //! A sandbox's tally counts each decision as it is made, in memory that a crash does not lose.
 //! Whatever the tally has over the database was lost.
@@ -15,15 +15,28 @@ use rusqlite::{Connection, OpenFlags, TransactionBehavior};
 use crate::sys::{counter::Counter, files};
 
 const VERSION: u32 = 1;
-const FILE: &str = "log.sqlite";
+
+pub struct File {
+    pub name: &'static str,
+    schema: &'static str,
+}
+
+pub const LOG: File = File {
+    name: "log.sqlite",
+    schema: include_str!("schema.sql"),
+};
+pub const CAPTURES: File = File {
+    name: "captures.sqlite",
+    schema: include_str!("capture/schema.sql"),
+};
 
 pub fn tally_path(folder: &Path, sandbox: &str) -> PathBuf {
     folder.join("tallies").join(sandbox)
 }
 
-pub fn open_for_writing(folder: &Path) -> Result<Connection> {
+pub fn open_for_writing(folder: &Path, file: &File) -> Result<Connection> {
     files::create_private_folder(&folder.join("tallies"))?;
-    let path = folder.join(FILE);
+    let path = folder.join(file.name);
     // SQLite gives its side files the mode of this one.
     drop(files::open_lock(&path)?);
     let open = || -> Result<Connection> {
@@ -34,7 +47,7 @@ pub fn open_for_writing(folder: &Path) -> Result<Connection> {
         )?;
         if version(&database)? == 0 {
             let creation = database.transaction_with_behavior(TransactionBehavior::Immediate)?;
-            creation.execute_batch(include_str!("schema.sql"))?;
+            creation.execute_batch(file.schema)?;
             creation.pragma_update(None, "user_version", VERSION)?;
             creation.commit()?;
         }
@@ -44,8 +57,8 @@ pub fn open_for_writing(folder: &Path) -> Result<Connection> {
 }
 
 /// `None` if nothing has been logged yet.
-pub fn open_for_reading(folder: &Path) -> Result<Option<Connection>> {
-    let path = folder.join(FILE);
+pub fn open_for_reading(folder: &Path, file: &File) -> Result<Option<Connection>> {
+    let path = folder.join(file.name);
     if !path.exists() {
         return Ok(None);
     }
@@ -63,6 +76,7 @@ fn connect(path: &Path) -> Result<Connection> {
         OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX,
     )?;
     database.busy_timeout(Duration::from_secs(2))?;
+    database.set_prepared_statement_cache_capacity(32);
     Ok(database)
 }
 
@@ -73,6 +87,15 @@ fn version(database: &Connection) -> Result<u32> {
         "it is from a newer corral; upgrade corral"
     );
     Ok(version)
+}
+
+/// The bytes in use, and those of the whole file.
+pub fn sizes(database: &Connection) -> rusqlite::Result<(i64, i64)> {
+    let mut sizes = database.prepare_cached(
+        "SELECT (page_count - freelist_count) * page_size, page_count * page_size
+         FROM pragma_page_count, pragma_freelist_count, pragma_page_size",
+    )?;
+    sizes.query_one([], |row| row.try_into())
 }
 
 fn unusable(path: &Path) -> String {

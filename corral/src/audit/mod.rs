@@ -3,9 +3,18 @@
 //! Runs as the user. Names, paths and commands come from a sandbox: they are cut to length here,
 //! bound as values in queries, and must be shown as text.
 
+pub mod capture;
 mod database;
+mod live;
+mod meter;
 pub mod query;
 mod recorder;
+pub mod search;
+mod store;
+#[cfg(test)]
+mod tests;
+pub mod totals;
+mod trigrams;
 mod writer;
 
 use std::sync::{Arc, LazyLock};
@@ -13,10 +22,30 @@ use std::sync::{Arc, LazyLock};
 use jiff::Timestamp;
 use serde::Serialize;
 
+pub use live::Live;
+pub use meter::{Direction, Meter};
 pub use recorder::{Pending, Recorder};
-pub use writer::Audit;
+pub use writer::{Audit, OnBlock};
 
 use crate::policy::Refusal;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    pub log_megabytes: u32,
+    pub capture_megabytes: u32,
+    pub capture_body_kilobytes: u32,
+    pub capture_days: u32,
+}
+
+impl Limits {
+    fn body_bytes(self) -> usize {
+        (self.capture_body_kilobytes as usize) << 10
+    }
+
+    fn oldest_capture(self, now: Timestamp) -> i64 {
+        now.as_millisecond() - i64::from(self.capture_days) * 86_400_000
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Verdict {
@@ -144,6 +173,18 @@ impl Decision {
         )
     }
 
+    fn is_loss(&self) -> bool {
+        self.reason.starts_with("lost: ")
+    }
+
+    /// The label of the rule that decided, if one did.
+    fn rule(&self) -> Option<&str> {
+        match self.verdict {
+            Verdict::Allowed => self.reason.split(", but ").next(),
+            Verdict::Blocked => Some(self.reason.split_once("denied by ")?.1),
+        }
+    }
+
     pub fn block(&mut self, refusal: Refusal) {
         (self.verdict, self.reason, self.remedy) =
             (Verdict::Blocked, refusal.reason.into(), refusal.remedy);
@@ -151,7 +192,7 @@ impl Decision {
 }
 
 /// A stored entry, as `corral log --json` prints it.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Entry {
     pub id: i64,
     pub time: Timestamp,
@@ -172,4 +213,12 @@ pub struct Entry {
     pub process: String,
     pub pid: Option<u32>,
     pub command: String,
+    /// The bytes of all repeats together.
+    pub sent: u64,
+    pub received: u64,
+    /// How long the longest repeat took.
+    pub milliseconds: Option<u64>,
+    pub captured: bool,
+    #[serde(skip)]
+    ticket: Option<i64>,
 }

@@ -12,6 +12,9 @@ use super::{Entry, database};
 pub const REPEAT_WINDOW: SignedDuration = SignedDuration::from_secs(60);
 /// Entries are read a page at a time: a reader that waits on a pager must not hold the WAL.
 const PAGE: usize = 2000;
+pub(super) const COLUMNS: &str =
+    "id, time, last_time, count, sandbox, verdict, layer, reason, remedy, protocol, host, port,
+    method, path, status, credential, process, pid, command, sent, received, milliseconds, ticket";
 
 #[derive(Clone, Default)]
 pub struct Filter {
@@ -26,30 +29,30 @@ pub struct Filter {
 
 pub struct Reader {
     folder: PathBuf,
-    database: Connection,
+    pub(super) database: Connection,
 }
 
 impl Reader {
     /// `None` if nothing has been logged yet.
     pub fn open(folder: &Path) -> Result<Option<Self>> {
-        Ok(database::open_for_reading(folder)?.map(|database| Self {
-            folder: folder.into(),
-            database,
-        }))
+        Ok(
+            database::open_for_reading(folder, &database::LOG)?.map(|database| Self {
+                folder: folder.into(),
+                database,
+            }),
+        )
     }
 
     /// Visits the matching entries, oldest first.
     pub fn each(&self, filter: &Filter, mut visit: impl FnMut(Entry) -> Result<()>) -> Result<()> {
-        let mut select = self.database.prepare_cached(
-            "SELECT id, time, last_time, count, sandbox, verdict, layer, reason, remedy, protocol, host, port,
-                    method, path, status, credential, process, pid, command
-             FROM entries NOT INDEXED
+        let mut select = self.database.prepare_cached(&format!(
+            "SELECT {COLUMNS} FROM entries NOT INDEXED
              WHERE id > :after AND last_time >= :since
                AND (:sandbox IS NULL OR sandbox = :sandbox)
                AND (NOT :blocked OR verdict = 'blocked')
                AND (:host IS NULL OR host = :host OR substr(host, -length(:host) - 1) = '.' || :host)
              ORDER BY id LIMIT :page",
-        )?;
+        ))?;
         let mut after = filter.after_id;
         loop {
             let values = named_params! {
@@ -73,6 +76,23 @@ impl Reader {
                 None => return Ok(()),
             }
         }
+    }
+
+    pub fn get(&self, id: i64) -> Result<Option<Entry>> {
+        let mut select = self
+            .database
+            .prepare(&format!("SELECT {COLUMNS} FROM entries WHERE id = ?"))?;
+        select.query_and_then([id], entry)?.next().transpose()
+    }
+
+    /// Every sandbox that has ever been logged.
+    pub fn sandboxes(&self) -> Result<Vec<String>> {
+        let mut select = self
+            .database
+            .prepare("SELECT DISTINCT sandbox FROM shares")?;
+        Ok(select
+            .query_map([], |row| row.get(0))?
+            .collect::<Result<_, _>>()?)
     }
 
     /// An id before every entry that can still take repeats at `now`.
@@ -104,7 +124,8 @@ impl Reader {
     }
 }
 
-fn entry(row: &Row<'_>) -> Result<Entry> {
+pub(super) fn entry(row: &Row<'_>) -> Result<Entry> {
+    let ticket: Option<i64> = row.get(22)?;
     Ok(Entry {
         id: row.get(0)?,
         time: Timestamp::from_millisecond(row.get(1)?)?,
@@ -125,5 +146,10 @@ fn entry(row: &Row<'_>) -> Result<Entry> {
         process: row.get(16)?,
         pid: row.get(17)?,
         command: row.get(18)?,
+        sent: row.get::<_, i64>(19)? as u64,
+        received: row.get::<_, i64>(20)? as u64,
+        milliseconds: row.get::<_, Option<i64>>(21)?.map(|time| time as u64),
+        captured: ticket.is_some(),
+        ticket,
     })
 }

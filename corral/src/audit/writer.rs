@@ -1,10 +1,9 @@
-//! The thread that stores decisions in batches and keeps the log within its size.
+//! The thread that collects decisions in batches, and counts those that could not be stored.
 
 use std::{
     collections::HashMap,
     hash::{BuildHasher, RandomState},
-    num::NonZeroUsize,
-    path::{Path, PathBuf},
+    path::Path,
     sync::{
         Arc,
         mpsc::{self, Receiver, RecvTimeoutError, Sender},
@@ -14,25 +13,25 @@ use std::{
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
-use lru::LruCache;
-use rusqlite::{Connection, params};
 use tokio::sync::oneshot;
 
 use super::{
-    Decision, Layer, database,
-    query::REPEAT_WINDOW,
-    recorder::{Key, Recorder, Repeats},
+    Decision, Layer, Limits, Live, Process, Program, Verdict,
+    capture::Captures,
+    database,
+    recorder::{Recorder, Repeats, Taken},
+    store::Store,
 };
 use crate::sys::counter::Counter;
 
 const BATCH_TIME: Duration = Duration::from_millis(50);
 const RETRY_TIME: Duration = Duration::from_secs(1);
-const REMEMBERED_ENTRIES: NonZeroUsize = NonZeroUsize::new(16_384).unwrap();
-const TRIM_ROWS: u32 = 200;
-const MAX_TEXT: usize = 1024;
 
 /// For each sandbox, how many decisions could not be stored, nor yet a count of them.
 pub type Unsaved = HashMap<String, u64>;
+
+/// Is told of each block and its sandbox. It must not wait for anything.
+pub type OnBlock = Box<dyn FnMut(&str, &Decision, &Program) + Send>;
 
 pub(super) enum Job {
     Collect(Arc<Recorder>),
@@ -42,14 +41,16 @@ pub(super) enum Job {
 
 #[derive(Clone)]
 pub struct Audit {
-    folder: PathBuf,
-    jobs: Sender<Job>,
+    folder: Arc<Path>,
+    pub(super) jobs: Sender<Job>,
+    pub live: Arc<Live>,
+    pub captures: Arc<Captures>,
 }
 
 impl Audit {
     /// Starts the one writer. First it logs how much its predecessor took with it.
-    pub fn start(folder: &Path, megabytes: u32) -> Result<Self> {
-        let database = database::open_for_writing(folder)?;
+    pub fn start(folder: &Path, limits: Limits, on_block: OnBlock) -> Result<Self> {
+        let database = database::open_for_writing(folder, &database::LOG)?;
         let mut lost = HashMap::new();
         for (sandbox, difference) in database::unaccounted(folder, &database)? {
             match u64::try_from(difference) {
@@ -62,13 +63,13 @@ impl Audit {
             }
         }
         let (jobs, inbox) = mpsc::channel();
-        let open = LruCache::sparse(REMEMBERED_ENTRIES);
+        let live = Arc::<Live>::default();
         let writer = Writer {
-            database,
-            megabytes,
+            store: Store::new(database, limits.log_megabytes),
             lost,
-            open,
             hasher: RandomState::new(),
+            live: live.clone(),
+            on_block,
         };
         std::thread::Builder::new()
             .name("audit".into())
@@ -76,6 +77,8 @@ impl Audit {
         Ok(Self {
             folder: folder.into(),
             jobs,
+            captures: Captures::start(folder, limits, live.clone())?,
+            live,
         })
     }
 
@@ -84,35 +87,34 @@ impl Audit {
         Ok(Recorder::new(
             sandbox,
             tally.context("cannot start the sandbox's audit log; is the disk full?")?,
-            self.jobs.clone(),
+            self.clone(),
         ))
     }
 
-    pub fn resize(&self, megabytes: u32) {
+    pub fn resize(&self, limits: Limits) {
         // The writer outlives every sender.
-        let _ = self.jobs.send(Job::Resize(megabytes));
+        let _ = self.jobs.send(Job::Resize(limits.log_megabytes));
+        self.captures.resize(limits);
     }
 
     /// Returns once all that was recorded so far is stored, or known to be lost.
     pub async fn flush(&self) -> Result<Unsaved> {
         let (done, unsaved) = oneshot::channel();
         let _ = self.jobs.send(Job::Flush(done));
+        self.captures.flush().await;
         unsaved
             .await
             .context("the audit log's writer has stopped; run `corral proxy stop`")
     }
 }
 
-type Batch = Vec<(Arc<str>, Key, Repeats)>;
-
 struct Writer {
-    database: Connection,
-    megabytes: u32,
+    store: Store,
     /// Counts still to be stored, by sandbox and cause.
     lost: HashMap<(Arc<str>, &'static str), u64>,
-    /// The row and first time of entries that still take repeats, by a keyed hash.
-    open: LruCache<u64, (i64, Timestamp)>,
     hasher: RandomState,
+    live: Arc<Live>,
+    on_block: OnBlock,
 }
 
 impl Writer {
@@ -131,7 +133,7 @@ impl Writer {
                     continue;
                 }
                 Ok(Job::Resize(megabytes)) => {
-                    self.megabytes = megabytes;
+                    self.store.megabytes = megabytes;
                     continue;
                 }
                 Ok(Job::Flush(done)) => Some(done),
@@ -142,206 +144,65 @@ impl Writer {
             due = (!self.lost.is_empty()).then(|| Instant::now() + RETRY_TIME);
             if let Some(done) = flushed {
                 let mut unsaved = Unsaved::new();
-                self.lost.iter().for_each(|((sandbox, _), count)| {
-                    *unsaved.entry(sandbox.to_string()).or_default() += count
-                });
+                for ((sandbox, _), count) in &self.lost {
+                    *unsaved.entry(sandbox.to_string()).or_default() += count;
+                }
                 let _ = done.send(unsaved);
             }
         }
     }
 
     fn store(&mut self, recorders: Vec<Arc<Recorder>>) {
-        let now = Timestamp::now();
         let loss = |((sandbox, why), count): (&(Arc<str>, &str), &u64)| {
-            let repeats = Repeats {
-                order: 0,
-                first: now,
-                last: now,
-                count: *count,
-                pid: None,
-            };
-            (
-                sandbox.clone(),
-                (Decision::lost(Layer::Audit, why), Arc::default()),
-                repeats,
-            )
-        };
-        let mut batch: Batch = self.lost.iter().map(loss).collect();
-        let known_losses = batch.len();
-        for recorder in recorders {
-            batch.extend(
-                recorder
-                    .take()
-                    .into_iter()
-                    .map(|(key, repeats)| (recorder.sandbox.clone(), key, repeats)),
+            let decision = Decision::lost(Layer::Audit, why);
+            let mut repeats = Repeats::new(
+                &self.hasher,
+                decision,
+                Process::default(),
+                Timestamp::now(),
+                *count,
             );
-        }
+            repeats.ticket ^= self.hasher.hash_one(sandbox) as i64;
+            Taken {
+                sandbox: sandbox.clone(),
+                decisions: vec![repeats],
+                usage: HashMap::new(),
+            }
+        };
+        let mut batch: Vec<_> = self.lost.iter().map(loss).collect();
+        let known_losses = batch.len();
+        batch.extend(recorders.iter().map(|recorder| recorder.take()));
         if batch.is_empty() {
             return;
         }
-        let Err(error) = self.commit(&batch) else {
-            return self.lost.clear();
-        };
-        if known_losses == 0 {
-            tracing::error!("cannot write the audit log: {error}");
-        }
-        self.open.clear();
-        for (sandbox, _, repeats) in batch.drain(known_losses..) {
-            *self
-                .lost
-                .entry((
-                    sandbox,
-                    "the log could not be written; the disk may have been full",
-                ))
-                .or_default() += repeats.count;
-        }
-    }
-
-    fn commit(&mut self, batch: &Batch) -> rusqlite::Result<()> {
-        let transaction = self.database.transaction()?;
-        let mut shares = HashMap::<_, (i64, i64)>::new();
-        for (sandbox, key, repeats) in batch {
-            let hash = self.hasher.hash_one((sandbox, key));
-            let share = shares
-                .entry((sandbox, key.0.verdict, key.0.layer))
-                .or_default();
-            share.1 += repeats.count as i64;
-            if let Some((row, _)) = self
-                .open
-                .get(&hash)
-                .filter(|(_, first)| repeats.last.duration_since(*first) < REPEAT_WINDOW)
+        let stored = self.store.commit(&batch);
+        self.live.announce();
+        for Taken {
+            sandbox, decisions, ..
+        } in &batch[known_losses..]
+        {
+            for Repeats {
+                decision,
+                process,
+                count,
+                ..
+            } in decisions
             {
-                let mut update = transaction.prepare_cached("UPDATE entries SET count = count + ?, last_time = max(last_time, ?) WHERE id = ?")?;
-                if update.execute(params![
-                    repeats.count as i64,
-                    repeats.last.as_millisecond(),
-                    row
-                ])? == 1
-                {
-                    continue;
+                if decision.verdict == Verdict::Blocked {
+                    (self.on_block)(sandbox, decision, &process.program);
+                }
+                if stored.is_err() {
+                    let why = "the log could not be written; the disk may have been full";
+                    *self.lost.entry((sandbox.clone(), why)).or_default() += count;
                 }
             }
-            share.0 += insert(&transaction, sandbox, key, repeats)?;
-            self.open
-                .put(hash, (transaction.last_insert_rowid(), repeats.first));
         }
-        for ((sandbox, verdict, layer), (bytes, stored)) in shares {
-            let mut add = transaction.prepare_cached(
-                "INSERT INTO shares (sandbox, verdict, layer, bytes, stored) VALUES (?1, ?2, ?3, ?4, ?5)
-                 ON CONFLICT DO UPDATE SET bytes = bytes + ?4, stored = stored + ?5",
-            )?;
-            add.execute(params![
-                sandbox,
-                verdict.as_str(),
-                layer.as_str(),
-                bytes,
-                stored
-            ])?;
+        match stored {
+            Ok(()) => self.lost.clear(),
+            Err(error) if known_losses == 0 => {
+                tracing::error!("cannot write the audit log: {error}")
+            }
+            Err(_) => {}
         }
-        trim(&transaction, i64::from(self.megabytes) << 20)?;
-        transaction.commit()
     }
-}
-
-fn cut(text: &str) -> &str {
-    &text[..text.floor_char_boundary(MAX_TEXT)]
-}
-
-/// Returns roughly how many bytes the entry takes.
-fn insert(
-    database: &Connection,
-    sandbox: &str,
-    (decision, program): &Key,
-    repeats: &Repeats,
-) -> rusqlite::Result<i64> {
-    let (reason, host, command) = (
-        cut(&decision.reason),
-        cut(&decision.host),
-        cut(&program.command),
-    );
-    let (method, path) = (
-        decision.method.as_deref().map(cut),
-        decision.path.as_deref().map(cut),
-    );
-    // Half a command would be another command.
-    let remedy = decision
-        .remedy
-        .as_deref()
-        .filter(|remedy| remedy.len() <= MAX_TEXT);
-    let texts = [
-        Some(reason),
-        Some(host),
-        Some(command),
-        method,
-        path,
-        remedy,
-    ];
-    let bytes = (150 + texts.iter().flatten().map(|text| text.len()).sum::<usize>()) as i64;
-    let mut insert = database.prepare_cached(
-        "INSERT INTO entries (time, last_time, count, sandbox, verdict, layer, reason, remedy, protocol, host, port,
-                              method, path, status, credential, process, pid, command, bytes)
-         VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-    )?;
-    insert.execute(params![
-        repeats.first.as_millisecond(),
-        repeats.last.as_millisecond(),
-        repeats.count as i64,
-        sandbox,
-        decision.verdict.as_str(),
-        decision.layer.as_str(),
-        reason,
-        remedy,
-        decision.protocol,
-        host,
-        decision.port,
-        method,
-        path,
-        decision.status,
-        decision.credential,
-        program.name,
-        repeats.pid,
-        command,
-        bytes,
-    ])?;
-    Ok(bytes)
-}
-
-/// Drops the oldest entries of the largest share until the log fits.
-fn trim(database: &Connection, limit: i64) -> rusqlite::Result<()> {
-    let sizes = || {
-        let mut sizes = database.prepare_cached(
-            "SELECT (page_count - freelist_count) * page_size, page_count * page_size
-             FROM pragma_page_count, pragma_freelist_count, pragma_page_size",
-        )?;
-        sizes.query_one([], |row| Ok((row.get::<_, i64>(0)?, row.get::<_, i64>(1)?)))
-    };
-    while sizes()?.0 > limit {
-        let mut largest = database.prepare_cached(
-            "SELECT sandbox, verdict, layer FROM shares ORDER BY bytes DESC LIMIT 1",
-        )?;
-        let (sandbox, verdict, layer): (String, String, String) =
-            largest.query_one([], |row| row.try_into())?;
-        let mut delete = database.prepare_cached(
-            "DELETE FROM entries WHERE id IN
-               (SELECT id FROM entries WHERE sandbox = ? AND verdict = ? AND layer = ? ORDER BY id LIMIT ?)
-             RETURNING bytes, count",
-        )?;
-        let mut removed = delete.query_map(params![sandbox, verdict, layer, TRIM_ROWS], |row| {
-            <(i64, i64)>::try_from(row)
-        })?;
-        let (bytes, count) = removed.try_fold((0, 0), |sum, row| {
-            row.map(|row| (sum.0 + row.0, sum.1 + row.1))
-        })?;
-        if count == 0 {
-            break;
-        }
-        let mut shrink = database.prepare_cached(
-            "UPDATE shares SET bytes = bytes - ?, trimmed = trimmed + ? WHERE sandbox = ? AND verdict = ? AND layer = ?",
-        )?;
-        shrink.execute(params![bytes, count, sandbox, verdict, layer])?;
-    }
-    if sizes()?.1 > limit {
-        database.pragma_query(None, "incremental_vacuum", |_| Ok(()))?;
-    }
-    Ok(())
 }

@@ -2,12 +2,12 @@
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use jiff::{Span, ZonedDateTime};
+use jiff::{Span, Timestamp, ZonedDateTime};
 
 use super::{output, rules};
 use crate::{
-    policy::{Effect, HTTPS, Host, Options, Origin, Rule, Statement, special_range},
-    sandbox::{Place, network},
+    policy::{Effect, HTTPS, Host, Options, Rule, concerns, special_range},
+    sandbox::{Place, credentials, network},
     settings::rules::RuleFile,
 };
 
@@ -32,6 +32,9 @@ pub struct Allow {
     /// The destination may be a private address, such as one on a VPN
     #[arg(long)]
     private: bool,
+    /// Do not ask about a rule that widens a credential's reach or covers a public suffix
+    #[arg(short, long)]
+    yes: bool,
 }
 
 #[derive(Args)]
@@ -53,6 +56,28 @@ struct Change {
     duration: Option<Span>,
 }
 
+/// Why allowing these rules needs confirming. No credential goes into a tunnel.
+pub async fn concerns_of(place: &Place, wanted: &[Rule], tunnel: bool) -> Result<Vec<String>> {
+    let held = if tunnel {
+        Default::default()
+    } else {
+        credentials::hosts(place).await?
+    };
+    let policy = rules::layers(place)?.0.policy(&held, Timestamp::now());
+    Ok(wanted
+        .iter()
+        .flat_map(|rule| concerns(rule, &policy, &held))
+        .collect())
+}
+
+/// Fails unless the rules are of no concern, or the user agrees.
+pub async fn confirm(place: &Place, wanted: &[Rule], tunnel: bool) -> Result<()> {
+    match &concerns_of(place, wanted, tunnel).await?[..] {
+        [] => Ok(()),
+        all => output::confirm(&format!("{} Allow it?", all.join(" ")), "--yes"),
+    }
+}
+
 impl Allow {
     pub async fn run(self) -> Result<()> {
         for rule in &self.change.rules {
@@ -61,6 +86,10 @@ impl Allow {
                 whole_hosts || !self.tunnel,
                 "a tunnel is not read, so it cannot be for {rule}; name a host"
             );
+        }
+        if !self.yes {
+            let place = Place::here()?;
+            confirm(&place, &self.change.rules, self.tunnel).await?;
         }
         let place = self
             .change
@@ -125,26 +154,11 @@ impl Change {
                     .timestamp(),
             );
         }
-        let origin = if self.global {
-            Origin::Global
-        } else {
-            Origin::Project
-        };
-        let statements: Vec<_> = self
-            .rules
-            .iter()
-            .map(|rule| Statement {
-                effect,
-                rule: rule.clone(),
-                options,
-                origin,
-            })
-            .collect();
-        // A passing rule leaves a lasting one for when it has expired.
-        let outlasts = |old: &Statement| options.until.is_some() && old.options.until.is_none();
-        let keep = |old: &Statement| !self.rules.contains(&old.rule) || outlasts(old);
-        RuleFile::new(&place.paths, (!self.global).then_some(&place.project))
-            .edit(keep, &statements)?;
+        RuleFile::new(&place.paths, (!self.global).then_some(&place.project)).put(
+            effect,
+            &self.rules,
+            options,
+        )?;
         network::reload(&place.paths)
             .await
             .context("the rule is saved, but")?;
@@ -158,12 +172,8 @@ impl Change {
         } else {
             "for this project"
         };
-        statements.iter().try_for_each(|statement| {
-            output::say(&format!(
-                "{verb} {}{} {scope}.",
-                statement.rule,
-                rules::flags(&options)
-            ))
+        self.rules.iter().try_for_each(|rule| {
+            output::say(&format!("{verb} {rule}{} {scope}.", rules::flags(&options)))
         })?;
         Ok(place)
     }

@@ -5,7 +5,9 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use clap::{Args, Subcommand};
 
-use crate::{control::proxy::Client, netd, proxy, sandbox::keeper, settings::paths::Paths};
+use crate::{
+    control::proxy::Client, dashboard, netd, proxy, sandbox::keeper, settings::paths::Paths,
+};
 
 #[derive(Args)]
 #[command(args_conflicts_with_subcommands = true)]
@@ -58,7 +60,7 @@ impl Proxy {
                 !rustix::process::geteuid().is_root(),
                 "the proxy does not run as root. Run it as an ordinary user"
             );
-            return proxy::run(paths);
+            return proxy::run(paths, dashboard::start);
         };
         super::block_on(async {
             match Client::connect(&paths.proxy())? {

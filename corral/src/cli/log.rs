@@ -4,15 +4,21 @@ use std::{collections::HashMap, time::Duration};
 
 use anyhow::Result;
 use clap::Args;
-use jiff::{Timestamp, tz::TimeZone};
+use jiff::{
+    Span, Timestamp, ZonedDateTime,
+    civil::{DateTime, Time},
+    tz::TimeZone,
+};
 
 use super::output::{self, BAD, DIM, GOOD, Out, text};
 use crate::{
     audit::{
         Entry,
         query::{Filter, Reader},
+        totals::Sums,
     },
     control::proxy::{Client, Reply, Request},
+    policy::Hosts,
     sandbox::Place,
     settings::paths::Paths,
 };
@@ -30,9 +36,66 @@ pub struct Log {
     /// One JSON object a line
     #[arg(long)]
     json: bool,
+    /// A line for each host instead, with its counts and bytes
+    #[arg(long, conflicts_with = "follow")]
+    summary: bool,
+    #[command(flatten)]
+    scope: Scope,
+}
+
+#[derive(Args)]
+pub struct Scope {
     /// Every sandbox, not only this folder's
     #[arg(long)]
     all: bool,
+    /// Only since then: 10m, 2h or 3d ago, or 14:30, 2030-01-31 or '2030-01-31 14:30'
+    #[arg(long, value_name = "TIME", value_parser = parse_since)]
+    since: Option<Timestamp>,
+    /// Only this host and the names under it
+    #[arg(long, value_parser = parse_host)]
+    host: Option<String>,
+}
+
+impl Scope {
+    pub fn filter(&self, place: &Place) -> Filter {
+        Filter {
+            sandbox: (!self.all).then(|| place.sandbox.to_string()),
+            since: self.since,
+            host: self.host.clone(),
+            ..Filter::default()
+        }
+    }
+}
+
+pub fn parse_since(text: &str) -> Result<Timestamp, String> {
+    let (text, now) = (text.trim(), ZonedDateTime::now());
+    let local = || {
+        text.parse::<DateTime>().or_else(|_| {
+            text.parse::<Time>()
+                .map(|time| now.date().to_datetime(time))
+        })
+    };
+    // Otherwise 14:30:00 would be read as a length of time.
+    let span = text.parse::<Span>().ok().filter(|_| !text.contains(':'));
+    let time = match span {
+        Some(span) => now.checked_sub(span.abs()).map(|time| time.timestamp()),
+        None => text
+            .parse()
+            .or_else(|_| TimeZone::system().to_timestamp(local()?)),
+    };
+    time.map_err(|_| {
+        "write a length of time such as 2h, or a time such as 14:30 or 2030-01-31".into()
+    })
+}
+
+fn parse_host(text: &str) -> Result<String, String> {
+    match Hosts::of_site(text)? {
+        Hosts::Below(top) => Ok(top.to_string()),
+        hosts => hosts
+            .single()
+            .map(|host| host.to_string())
+            .ok_or("give one address, not a range".into()),
+    }
 }
 
 /// The log with all that has happened so far, and how many decisions of each sandbox it lacks.
@@ -55,9 +118,8 @@ impl Log {
     pub async fn run(self) -> Result<()> {
         let place = Place::here()?;
         let mut filter = Filter {
-            sandbox: (!self.all).then(|| place.sandbox.to_string()),
             blocked_only: self.blocked,
-            ..Filter::default()
+            ..self.scope.filter(&place)
         };
         let (reader, unsaved) = loop {
             match open(&place.paths).await? {
@@ -86,6 +148,9 @@ impl Log {
             ));
         }
 
+        if self.summary {
+            return self.summarise(&reader, &filter);
+        }
         let (mut out, zone) = (Out::new(), TimeZone::system());
         // How often each entry that can still take repeats has been shown.
         let mut shown = HashMap::new();
@@ -97,12 +162,13 @@ impl Log {
             };
             reader.each(&filter, |mut entry| {
                 let before = if entry.id > settled {
-                    shown.insert(entry.id, entry.count)
+                    shown.insert(entry.id, (entry.count, entry.sent, entry.received))
                 } else {
                     shown.remove(&entry.id)
                 };
-                if let Some(before) = before {
-                    (entry.time, entry.count) = (entry.last_time, entry.count - before);
+                if let Some((count, sent, received)) = before {
+                    (entry.time, entry.count) = (entry.last_time, entry.count - count);
+                    (entry.sent, entry.received) = (entry.sent - sent, entry.received - received);
                 }
                 match entry.count {
                     0 => Ok(()),
@@ -117,6 +183,65 @@ impl Log {
             filter.after_id = settled;
             tokio::time::sleep(POLL_TIME).await;
         }
+    }
+
+    /// Look-ups count only for a host that was never dialled.
+    fn summarise(&self, reader: &Reader, filter: &Filter) -> Result<()> {
+        let mut hosts = HashMap::<String, [Sums; 2]>::new();
+        reader.each(filter, |entry| {
+            let sums = &mut hosts.entry(entry.host).or_default()[usize::from(entry.layer == "dns")];
+            sums.add(
+                entry.verdict == "allowed",
+                entry.count,
+                entry.sent,
+                entry.received,
+            );
+            Ok(())
+        })?;
+        hosts.remove("");
+        let chosen = |(host, [dialled, looked_up]): (String, [Sums; 2])| {
+            (
+                host,
+                if dialled.allowed + dialled.blocked > 0 {
+                    dialled
+                } else {
+                    looked_up
+                },
+            )
+        };
+        let mut hosts: Vec<_> = hosts.into_iter().map(chosen).collect();
+        hosts.sort_by(|(a, own), (b, other)| {
+            (other.sent, other.blocked, a).cmp(&(own.sent, own.blocked, b))
+        });
+        let (mut out, mut rows) = (Out::new(), Vec::new());
+        for (
+            host,
+            Sums {
+                allowed,
+                blocked,
+                sent,
+                received,
+            },
+        ) in hosts
+        {
+            if self.json {
+                out.json(&serde_json::json!({
+                    "host": host, "allowed": allowed, "blocked": blocked, "sent": sent, "received": received
+                }))?;
+            } else {
+                rows.push([
+                    host,
+                    allowed.to_string(),
+                    blocked.to_string(),
+                    size(sent),
+                    size(received),
+                ]);
+            }
+        }
+        if !self.json {
+            out.table(["HOST", "ALLOWED", "BLOCKED", "SENT", "RECEIVED"], &rows)?;
+        }
+        out.flush()
     }
 
     fn describe(&self, entry: &Entry, zone: &TimeZone) -> String {
@@ -145,7 +270,7 @@ impl Log {
         } else {
             String::new()
         };
-        let sandbox = if self.all {
+        let sandbox = if self.scope.all {
             format!("{} ", entry.sandbox)
         } else {
             String::new()
@@ -165,13 +290,25 @@ impl Log {
             .as_ref()
             .map(|remedy| format!(" → {remedy}"))
             .unwrap_or_default();
-        let why = format!("{}{credential}{remedy}", entry.reason);
+        let bytes = match entry.sent + entry.received {
+            0 => String::new(),
+            _ => format!(
+                ", sent {}, received {}",
+                size(entry.sent),
+                size(entry.received)
+            ),
+        };
+        let why = format!("{}{credential}{bytes}{remedy}", entry.reason);
         format!(
             "{DIM}{time}{DIM:#} {sandbox}{colour}{verdict}{colour:#} {layer:8} {process:10} {}{status}{repeats}  {DIM}{}{DIM:#}",
             text(&what),
             text(&why)
         )
     }
+}
+
+fn size(bytes: u64) -> String {
+    indicatif::DecimalBytes(bytes).to_string()
 }
 
 fn bracketed(host: &str) -> String {

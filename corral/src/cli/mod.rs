@@ -3,14 +3,18 @@
 //! Runs as whoever typed it. Text that a sandbox could have chosen goes through [`output::text`].
 
 mod allow;
+mod approve;
 mod blocked;
 mod build;
 mod check;
 mod daemons;
+mod dashboard;
 mod doctor;
+mod export;
 mod init;
 mod list;
 mod log;
+mod mode;
 mod output;
 mod publish;
 mod remove;
@@ -20,6 +24,8 @@ mod run;
 mod secret;
 mod selftest;
 mod ssh;
+mod suggest;
+mod trust;
 
 use std::{io, process::ExitCode};
 
@@ -73,6 +79,20 @@ enum Command {
     Ssh(ssh::Ssh),
     /// Show what was allowed and blocked
     Log(log::Log),
+    /// Watch and steer all your sandboxes in the browser
+    Dashboard(dashboard::Dashboard),
+    /// Choose what happens to a host that no rule mentions: enforce, ask or learn
+    Mode(mode::SetMode),
+    /// Answer for the connections that ask mode holds
+    Approve(approve::Approve),
+    /// Propose the narrowest rules for what learn mode allowed
+    Suggest(suggest::Suggest),
+    /// Read and approve this repository's .corral.toml
+    Trust(trust::Trust),
+    /// Choose which requests and responses are recorded
+    Capture(mode::SetCapture),
+    /// Write the captured requests as a HAR file
+    Export(export::Export),
 
     /// Choose this folder's sandbox options, and create it
     Init(init::Init),
@@ -118,6 +138,13 @@ impl Command {
             Self::Secret(command) => command.run().await,
             Self::Ssh(command) => command.run().await,
             Self::Log(command) => command.run().await,
+            Self::Dashboard(command) => command.run().await,
+            Self::Mode(command) => command.run().await,
+            Self::Approve(command) => command.run().await,
+            Self::Suggest(command) => command.run().await,
+            Self::Trust(command) => command.run().await,
+            Self::Capture(command) => command.run().await,
+            Self::Export(command) => command.run().await,
             Self::Init(command) => command.run().await,
             Self::Build(command) => command.run().await,
             Self::Review(command) => command.run().await,

@@ -4,11 +4,15 @@ use anyhow::{Result, ensure};
 use clap::{Args, Subcommand};
 use jiff::{Timestamp, tz::TimeZone};
 
-use super::output::{self, BOLD, DIM, Out};
+use super::{
+    mode,
+    output::{self, BOLD, DIM, Out},
+    trust,
+};
 use crate::{
     policy::{Effect, Options, Policy, Rule, Statement, groups},
     sandbox::{Place, credentials, network},
-    settings::rules::RuleFile,
+    settings::{layers::Layers, rules::RuleFile},
 };
 
 #[derive(Args)]
@@ -37,22 +41,16 @@ pub struct Groups {}
 
 /// The policy for a command started here and now.
 pub async fn in_force(place: &Place) -> Result<Policy> {
-    let statements = [
-        RuleFile::new(&place.paths, None).read()?,
-        RuleFile::new(&place.paths, Some(&place.project)).read()?,
-    ]
-    .concat();
-    let credentials = credentials::hosts(place).await?;
-    Ok(Policy::new(
-        &statements,
-        |host| {
-            credentials
-                .values()
-                .flatten()
-                .any(|hosts| hosts.contains(host))
-        },
-        Timestamp::now(),
-    ))
+    let (layers, faults) = layers(place)?;
+    faults.iter().for_each(|fault| output::notice(fault));
+    Ok(layers.policy(&credentials::hosts(place).await?, Timestamp::now()))
+}
+
+/// This project's policy files, and what is wrong with them.
+pub fn layers(place: &Place) -> Result<(Layers, Vec<String>)> {
+    let (mut layers, mut faults) = (Layers::new(&place.paths, &place.project), Vec::new());
+    layers.reread(&mut faults)?;
+    Ok((layers, faults))
 }
 
 pub fn flags(options: &Options) -> String {
@@ -93,9 +91,10 @@ impl Rules {
             network::reload(&place.paths).await?;
             return output::say(&format!("Removed {rule}."));
         }
-        let (policy, mut out) = (in_force(&place).await?, Out::new());
-        // What is shown must be what is in force, also after an edit by hand.
-        if let Err(error) = network::reload(&place.paths).await {
+        let ((layers, faults), mut out) = (layers(&place)?, Out::new());
+        let policy = layers.policy(&credentials::hosts(&place).await?, Timestamp::now());
+        // What is shown must be what is in force, also just after an edit by hand.
+        if let (Err(error), []) = (network::reload(&place.paths).await, &faults[..]) {
             output::notice(&format!("{error:#}"));
         }
         for statement in policy.statements() {
@@ -106,7 +105,10 @@ impl Rules {
             }?;
         }
         if !self.json {
-            out.line(format_args!("All else is blocked. Your rules are in:"))?;
+            out.line(format_args!(
+                "{} Your rules are in:",
+                mode::describe(policy.steering())
+            ))?;
             for scope in [None, Some(&place.project)] {
                 out.line(format_args!(
                     "  {}",
@@ -114,7 +116,10 @@ impl Rules {
                 ))?;
             }
         }
-        out.flush()
+        out.flush()?;
+        trust::remind(&place);
+        ensure!(faults.is_empty(), faults.join("\n"));
+        Ok(())
     }
 }
 

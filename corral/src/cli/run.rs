@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 use jiff::Timestamp;
 
-use super::{blocked, output, review};
+use super::{blocked, mode, output, review, trust};
 use crate::sandbox::{
     Place, Sandbox, Session, agent::Agent, credentials, detached::HOW_TO_LEAVE, download,
 };
@@ -123,6 +123,8 @@ async fn open(sandbox: &Sandbox, words: &[String]) -> Result<Session> {
         .iter()
         .chain(&attached.warnings)
         .for_each(|line| output::notice(line));
+    trust::remind(&sandbox.place);
+    mode::remind(&sandbox.place);
     Ok(session)
 }
 

@@ -5,6 +5,7 @@
 pub mod keeper;
 pub mod netd;
 pub mod proxy;
+pub mod status;
 
 use std::os::fd::{BorrowedFd, OwnedFd};
 

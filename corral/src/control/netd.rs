@@ -12,7 +12,7 @@ use corral_common::{GATEWAY_OFFSET, SANDBOX_OFFSET};
 use ipnet::{IpNet, Ipv4Net};
 use serde::{Deserialize, Serialize};
 
-use super::Message;
+use super::{Message, status::Layers};
 use crate::sys::{channel::Channel, process::ProcessId};
 
 pub const SOCKET: &str = "/run/corral/netd.sock";
@@ -36,6 +36,8 @@ pub enum Request {
     },
     /// Replaces the literal ranges of this channel's sandbox.
     Literals(Vec<IpNet>),
+    /// Reads back from the kernel which layers guard this channel's sandbox.
+    Layers,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -44,6 +46,7 @@ pub enum Reply {
     /// To `Wire`, comes with the TCP listener, the DNS socket, the NFLOG socket and a pipe of
     /// [`corral_common::Event`]s.
     Done,
+    Layers(Layers),
     Refused(String),
 }
 
@@ -130,6 +133,21 @@ impl Client {
         request: &Request,
         descriptors: &[BorrowedFd<'_>],
     ) -> Result<Vec<OwnedFd>> {
+        Ok(self.exchange(request, descriptors).await?.1)
+    }
+
+    pub async fn layers(&self) -> Result<Layers> {
+        match self.exchange(&Request::Layers, &[]).await?.0 {
+            Reply::Layers(layers) => Ok(layers),
+            _ => bail!("netd gave the wrong kind of answer. {UPGRADE}"),
+        }
+    }
+
+    async fn exchange(
+        &self,
+        request: &Request,
+        descriptors: &[BorrowedFd<'_>],
+    ) -> Result<(Reply, Vec<OwnedFd>)> {
         super::send(&self.0, request, descriptors)
             .await
             .context("netd hung up; try again")?;
@@ -137,8 +155,8 @@ impl Client {
         match reply
             .context("netd does not answer. Restart it: `sudo systemctl restart corral-netd`")??
         {
-            Some((Reply::Done, descriptors)) => Ok(descriptors),
             Some((Reply::Refused(reason), _)) => bail!("netd refused: {reason}"),
+            Some(reply) => Ok(reply),
             None => bail!("netd hung up; its log says why (`journalctl -u corral-netd`)"),
         }
     }

@@ -12,7 +12,11 @@ use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
-use super::{Message, netd::Pool};
+use super::{
+    Message,
+    netd::Pool,
+    status::{Door, Layers, Question},
+};
 use crate::{
     policy::Repository,
     secrets::logins::LoginFile,
@@ -75,6 +79,19 @@ pub enum Request {
         sandbox: String,
     },
     Flush,
+    /// The running sandboxes, with their kernel layers.
+    Layers,
+    /// What ask mode holds, oldest first, and at most so many.
+    Questions {
+        most: usize,
+    },
+    /// Refuses what one question holds, and adds no rule.
+    Dismiss {
+        sandbox: String,
+        rule: String,
+    },
+    /// Starts the dashboard, unless it is served already.
+    Dashboard,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -84,6 +101,9 @@ pub enum Reply {
     Credentials(BTreeMap<String, Vec<crate::policy::Hosts>>),
     /// For each sandbox, how many decisions the disk would not take.
     Flushed(HashMap<String, u64>),
+    Layers(BTreeMap<String, Layers>),
+    Questions(Vec<Question>),
+    Dashboard(Door),
     Done,
     Failed(String),
 }

@@ -4,7 +4,7 @@ use std::{
     collections::HashMap,
     fs::File,
     net::IpAddr,
-    os::fd::OwnedFd,
+    os::fd::{AsFd, OwnedFd},
     sync::{Arc, Mutex, MutexGuard},
     time::Duration,
 };
@@ -23,7 +23,7 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::{
     control::netd::{ALREADY_WIRED, Pool},
-    sys::{cgroup::Cgroup, poll, socket::Plain},
+    sys::{bpf, cgroup::Cgroup, poll, socket::Plain},
 };
 
 const OBJECT: &[u8] = aya::include_bytes_aligned!("corral-ebpf.o");
@@ -32,12 +32,17 @@ const SWEEP_DELAY: Duration = Duration::from_millis(150);
 const PIPE_BYTES: usize = 512 * 1024;
 const EVENTS_PER_TURN: usize = 1024;
 
+/// Of `enum bpf_attach_type`: sock_create, sock_ops, connect4 and 6, sendmsg4 and 6.
+const HOOKS: [u32; 6] = [2, 3, 10, 11, 14, 15];
+
 pub struct Programs(Mutex<Tables>);
 
 struct Tables {
     sandboxes: maps::HashMap<MapData, u64, Plain<Sandbox>>,
     literals: LpmTrie<MapData, Plain<Literal>, u8>,
     readers: HashMap<u64, Reader>,
+    cgroup: File,
+    program_ids: Vec<u32>,
 }
 
 /// The proxy's end of one sandbox's events.
@@ -87,10 +92,14 @@ impl Programs {
                 .with_context(|| format!("cannot attach {name}"))
                 .context(KERNEL)?;
         }
+        let ids = ebpf.programs().map(|(_, program)| Ok(program.info()?.id()));
+        let program_ids = ids.collect::<Result<_>>()?;
         let programs = Arc::new(Self(Mutex::new(Tables {
             sandboxes: take_map(&mut ebpf, "SANDBOXES")?.try_into()?,
             literals: take_map(&mut ebpf, "LITERALS")?.try_into()?,
             readers: HashMap::new(),
+            cgroup: folder,
+            program_ids,
         })));
         Ok((
             programs.clone(),
@@ -236,6 +245,16 @@ impl Reports {
 }
 
 impl Guarded {
+    /// Whether the kernel has every program on the cgroup, and this sandbox in their map.
+    pub fn is_in_force(&self) -> bool {
+        let tables = self.programs.tables();
+        let attached = HOOKS
+            .map(|hook| bpf::attached_programs(tables.cgroup.as_fd(), hook).unwrap_or_default())
+            .concat();
+        tables.program_ids.iter().all(|id| attached.contains(id))
+            && tables.sandboxes.get(&self.namespace, 0).is_ok()
+    }
+
     /// Adds before it removes, so an address in both lists is never refused in between.
     pub fn set_literals(&mut self, wanted: &[IpNet]) -> Result<()> {
         let table = &mut self.programs.tables().literals;

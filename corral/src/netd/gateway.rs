@@ -23,6 +23,7 @@ use crate::{
     control::{
         self,
         netd::{Pool, Reply, Request},
+        status::Layers,
     },
     sys::{channel::Channel, namespace, poll, socket},
 };
@@ -113,7 +114,7 @@ async fn serve(order: &Order, channel: &Channel, programs: &Arc<Programs>) -> Re
         let ended = poll::register_copy(&order.container.pidfd)?;
         tokio::select! {
             _ = ended.readable() => Ok(()),
-            served = change_literals(channel, order.pool, &netfilter, &mut guarded) => served,
+            served = answer(channel, order.pool, &netfilter, &mut guarded) => served,
         }
     }
     .await;
@@ -121,28 +122,34 @@ async fn serve(order: &Order, channel: &Channel, programs: &Arc<Programs>) -> Re
     served.and(guarded.release())
 }
 
-async fn change_literals(
+async fn answer(
     channel: &Channel,
     pool: Pool,
     netfilter: &Netfilter,
     guarded: &mut Guarded,
 ) -> Result<()> {
+    let mut rules = ruleset::rules(pool, &[]);
     while let Some((request, _)) = control::receive(channel).await? {
-        let Request::Literals(ranges) = request else {
-            bail!("this channel has wired a container already");
+        let reply = match request {
+            Request::Literals(ranges) => {
+                ensure!(
+                    ranges.len() <= MAX_LITERALS as usize,
+                    "a sandbox can have {MAX_LITERALS} address rules; join some into ranges"
+                );
+                let ranges = IpNet::aggregate(&ranges);
+                rules = ruleset::rules(pool, &ranges);
+                netfilter.replace_rules(&rules)?;
+                guarded.set_literals(&ranges)?;
+                Reply::Done
+            }
+            Request::Layers => Reply::Layers(Layers {
+                ebpf: guarded.is_in_force(),
+                nftables: Netfilter::count_rules().is_ok_and(|count| count == rules.len()),
+            }),
+            _ => bail!("this channel has wired a container already"),
         };
-        ensure!(
-            ranges.len() <= MAX_LITERALS as usize,
-            "a sandbox can have {MAX_LITERALS} address rules; join some into ranges"
-        );
-        let ranges = IpNet::aggregate(&ranges);
-        netfilter.replace_rules(&ruleset::rules(pool, &ranges))?;
-        guarded.set_literals(&ranges)?;
-        let answered = tokio::time::timeout(
-            Duration::from_secs(2),
-            control::send(channel, &Reply::Done, &[]),
-        )
-        .await;
+        let answered =
+            tokio::time::timeout(Duration::from_secs(2), control::send(channel, &reply, &[])).await;
         answered.context("the caller does not read its replies")??;
         tokio::time::sleep(CHANGE_INTERVAL).await;
     }

@@ -159,7 +159,7 @@ async fn first_request(channel: &Channel, netd: &Netd) -> Result<Granted> {
             let container = authorise::container(caller, container, proof.first(), &netd.cgroup)?;
             loopback::socket(container, ipv6).await.map(Granted::Socket)
         }
-        (Request::Literals(_), _) => bail!("this channel has wired no container"),
+        (Request::Literals(_) | Request::Layers, _) => bail!("this channel has wired no container"),
         (Request::Wire { container, pool }, proof) => Ok(Granted::Wiring(gateway::Order {
             container: authorise::container(caller, container, proof.first(), &netd.cgroup)?,
             pool,

@@ -114,6 +114,38 @@ impl Netfilter {
         Ok(self.0)
     }
 
+    /// How many rules the kernel has in this namespace.
+    pub fn count_rules() -> Result<usize> {
+        let kind = (libc::NFNL_SUBSYS_NFTABLES << 8 | libc::NFT_MSG_GETRULE) as u16;
+        let flags = (libc::NLM_F_REQUEST | libc::NLM_F_DUMP) as u16;
+        let body = [libc::NFPROTO_INET as u8, libc::NFNETLINK_V0 as u8, 0, 0];
+        let length = (size_of::<libc::nlmsghdr>() + body.len()) as u32;
+        let message = [
+            &length.to_ne_bytes()[..],
+            &kind.to_ne_bytes(),
+            &flags.to_ne_bytes(),
+            &[0; 8],
+            &body,
+        ]
+        .concat();
+        // On a socket of its own, so that a failed dump leaves nothing for the next transaction.
+        let socket = Self::open()?.0;
+        net::send(&socket, &message, SendFlags::empty())?;
+        let (mut answer, mut count) = (vec![0; 32 << 10], 0);
+        let one_more: mnl::Callback<usize> = |_, count| {
+            *count += 1;
+            1
+        };
+        loop {
+            let (length, _) = net::recv(&socket, &mut answer[..], RecvFlags::empty())?;
+            if let mnl::CbResult::Stop =
+                mnl::cb_run2(&answer[..length], 0, 0, one_more, &mut count)?
+            {
+                return Ok(count);
+            }
+        }
+    }
+
     /// The kernel handles a message inside `send`, so all its answers are waiting afterwards.
     fn transact(&self, message: &[u8]) -> io::Result<()> {
         net::send(&self.0, message, SendFlags::empty())?;

@@ -13,6 +13,7 @@ use super::{
     path,
     push::{Push, Repository},
     rule::{Rule, Traffic, is_web},
+    steering::{LEARNED, Steering, is_model_api},
 };
 
 /// The method that rules see for a WebSocket upgrade.
@@ -32,6 +33,8 @@ pub enum Origin {
     /// A model API for which corral holds a credential.
     Credential,
     Global,
+    /// The approved copy of a checked-in `.corral.toml`.
+    Trusted,
     Project,
 }
 
@@ -108,7 +111,7 @@ impl Refusal {
         // A name may begin with a hyphen, and must not become an option.
         let remedy = word
             .ok()
-            .filter(|_| !rule.starts_with('-'))
+            .filter(|_| !rule.starts_with('-') && !rule.is_empty())
             .map(|word| format!("corral allow {word}{flags}"));
         Self {
             reason: reason.into(),
@@ -125,6 +128,9 @@ pub struct Policy {
     ranges: Vec<InForce>,
     pushes: Vec<(Effect, Push)>,
     permits: Vec<Permit>,
+    steering: Steering,
+    /// What learn mode allows by, and the hosts of credentials, which it leaves closed.
+    learning: Option<(InForce, Vec<Hosts>)>,
 }
 
 impl Policy {
@@ -175,6 +181,42 @@ impl Policy {
         }
     }
 
+    pub fn steered(self, steering: Steering, with_credentials: Vec<Hosts>) -> Self {
+        let rule = |_| InForce {
+            traffic: Traffic::to(&Host::Address([0; 4].into()), 0),
+            effect: Effect::Allow,
+            options: Options::default(),
+            written: Arc::default(),
+            label: LEARNED.into(),
+        };
+        Self {
+            learning: steering
+                .learn_until
+                .map(rule)
+                .map(|rule| (rule, with_credentials)),
+            steering,
+            ..self
+        }
+    }
+
+    pub fn steering(&self) -> &Steering {
+        &self.steering
+    }
+
+    /// Whether the mode decides: no rule is about this host and port.
+    pub fn is_undecided(&self, host: &Host, port: u16) -> bool {
+        !self.about(host).any(|rule| rule.covers_port(port)) && !is_model_api(host)
+    }
+
+    fn learned(&self, host: &Host, port: u16) -> Option<&InForce> {
+        let (rule, closed) = self.learning.as_ref()?;
+        let is_public = matches!(host, Host::Name(name) if name.as_str() != Name::USER_HOST);
+        (is_public
+            && self.is_undecided(host, port)
+            && !closed.iter().any(|hosts| hosts.contains(host)))
+        .then_some(rule)
+    }
+
     fn index(&mut self, statement: &Statement) {
         let Statement {
             effect,
@@ -218,11 +260,12 @@ impl Policy {
         self.permits.contains(&permit)
     }
 
-    /// When the next rule expires.
+    /// When the next rule, or learn mode, expires.
     pub fn changes_at(&self) -> Option<Timestamp> {
         self.statements
             .iter()
             .filter_map(|statement| statement.options.until)
+            .chain(self.steering.learn_until)
             .min()
     }
 
@@ -263,7 +306,9 @@ impl Policy {
         if rules.clone().any(denies_all) {
             None
         } else {
-            rules.find(|rule| rule.effect == Effect::Allow)
+            rules
+                .find(|rule| rule.effect == Effect::Allow)
+                .or_else(|| self.learned(host, super::HTTPS))
         }
     }
 
@@ -308,7 +353,7 @@ impl Policy {
                 (Effect::Allow, covers) => (partly, unclear) = (true, unclear || covers.is_none()),
             }
         }
-        let Some(rule) = first else {
+        let Some(rule) = first.or_else(|| self.learned(host, port)) else {
             return Err(match request {
                 Some(_) if unclear => Refusal::new(
                     "the path is ambiguous, and only some paths of this host are allowed",

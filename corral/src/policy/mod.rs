@@ -3,6 +3,7 @@
 //! Pure: no I/O, no clock, no privilege. It distrusts every name and path it is given.
 
 mod address;
+mod concerns;
 mod decide;
 mod glob;
 mod groups;
@@ -10,8 +11,12 @@ mod host;
 mod path;
 mod push;
 mod rule;
+mod spelling;
+mod steering;
+mod suggest;
 
 pub use address::special_range;
+pub use concerns::concerns;
 pub use decide::{
     Effect, Grant, InForce, Options, Origin, Policy, Refusal, Request, Statement, WEBSOCKET,
 };
@@ -19,6 +24,9 @@ pub use groups::{Check, Group, Permit, groups};
 pub use host::{Host, Hosts, Name};
 pub use push::Repository;
 pub use rule::{HTTP, HTTPS, Rule, Traffic, is_web};
+pub use spelling::did_you_mean;
+pub use steering::{Capture, LEARNED, Mode, Steering};
+pub use suggest::suggest;
 
 #[cfg(test)]
 mod tests;

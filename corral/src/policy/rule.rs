@@ -186,9 +186,11 @@ impl FromStr for Rule {
             let group = groups()
                 .iter()
                 .find(|group| group.name.eq_ignore_ascii_case(name));
-            return group
-                .map(Self::Group)
-                .ok_or_else(|| format!("there is no group @{name}; `corral groups` lists them"));
+            return group.map(Self::Group).ok_or_else(|| {
+                let guess =
+                    super::did_you_mean(name, groups().iter().map(|group| group.name.as_str()));
+                format!("there is no group @{name}. {guess}`corral groups` lists them")
+            });
         }
         let scheme = target
             .split_once("://")

@@ -14,6 +14,7 @@ use super::{
     events::Source,
     http,
     names::Standing,
+    questions,
     quota::{Lease, Resource},
     sandbox::Sandbox,
     tunnel,
@@ -87,6 +88,9 @@ async fn handle(connection: Connection, stream: TcpStream, is_dns: bool, _lease:
         return;
     }
     let mut views = sandbox.views.subscribe();
+    if questions::is_needed(&sandbox.view().policy, host, *port) {
+        Box::pin(questions::hold(&connection, &mut views)).await;
+    }
     let tunnel = views
         .borrow_and_update()
         .policy

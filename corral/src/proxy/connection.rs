@@ -88,16 +88,21 @@ impl Connection {
             rule,
         );
         let mut entry = self.sandbox.recorder.begin(decision, Process::default());
-        entry.process = match self.process.get() {
-            Some(process) => process.clone(),
-            None => Box::pin(
-                self.process
-                    .get_or_init(|| self.sandbox.processes.behind(self.source)),
-            )
-            .await
-            .clone(),
-        };
+        entry.process = self.process().await.clone();
         entry
+    }
+
+    pub async fn process(&self) -> &Process {
+        match self.process.get() {
+            Some(process) => process,
+            None => {
+                Box::pin(
+                    self.process
+                        .get_or_init(|| self.sandbox.processes.behind(self.source)),
+                )
+                .await
+            }
+        }
     }
 
     /// Logs a refusal, without waiting for the process to be known.

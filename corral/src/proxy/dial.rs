@@ -22,7 +22,10 @@ use tokio::{
 };
 use tower_service::Service;
 
-use super::quota::{Lease, Quota, Resource};
+use super::{
+    door,
+    quota::{Lease, Quota, Resource},
+};
 use crate::{
     audit::Decision,
     policy::{HTTP, Host, InForce, Name, Policy, Refusal, is_web, special_range},
@@ -128,6 +131,11 @@ impl Dialler {
             own_networks()?
         };
         let judge = |address: IpAddr| {
+            if door::leads_to_dashboard(address, port) {
+                return Err(Failure::Refused(Refusal::new(
+                    "that is corral's dashboard, which no sandbox may reach",
+                )));
+            }
             if let Some(rule) = self.policy.denial(&Host::Address(address), port) {
                 return Err(Failure::Refused(Refusal::new(format!(
                     "it is at {address}, which is denied by {}",

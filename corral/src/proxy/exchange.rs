@@ -17,18 +17,22 @@ use super::{
     headers,
     quota::Resource,
     response::{self, Reply, Stop},
+    tap::{self, Tapped},
     upstream::Peer,
     websocket,
 };
 use crate::{
-    audit::Decision,
+    audit::Pending,
     policy::{self, HTTPS, Refusal, WEBSOCKET},
     secrets::redact,
 };
 
 const LOGGED_PATH: usize = 512;
 
-pub async fn answer(connection: Arc<Connection>, request: Request<Incoming>) -> Response<Reply> {
+pub async fn answer(
+    connection: Arc<Connection>,
+    request: Request<Incoming>,
+) -> Response<Tapped<Reply>> {
     let number = connection.count_request();
     let mut entry = connection
         .begin(
@@ -40,6 +44,8 @@ pub async fn answer(connection: Arc<Connection>, request: Request<Incoming>) -> 
             Arc::default(),
         )
         .await;
+    let meter = entry.meter();
+    let request = tap::request(&connection, request, &meter);
     let response = match forward(&connection, number, request, &mut entry).await {
         Ok(response) => response,
         Err(Stop::Refused(refusal)) => {
@@ -60,14 +66,14 @@ pub async fn answer(connection: Arc<Connection>, request: Request<Incoming>) -> 
         }
     };
     entry.status = Some(response.status().as_u16());
-    response
+    tap::response(response, meter)
 }
 
 async fn forward(
     connection: &Arc<Connection>,
     number: u64,
-    request: Request<Incoming>,
-    entry: &mut Decision,
+    request: Request<Body>,
+    entry: &mut Pending,
 ) -> Result<Response<Reply>, Stop> {
     let Connection {
         sandbox,
@@ -156,7 +162,7 @@ async fn forward(
             .await
             .map_err(failed)
     };
-    let mut request = Request::from_parts(head, Body::from(body));
+    let mut request = Request::from_parts(head, body);
     if let Some(check) = grant.check {
         let context = check::Context {
             view: &view,
@@ -169,7 +175,7 @@ async fn forward(
             .await
             .inspect_err(|_| entry.credential = None)?;
     }
-    let mut response = send(request).await?;
+    let mut response = entry.during(send(request)).await?;
     open.set_address(response.extensions().get::<Peer>().map(|peer| peer.0));
 
     if response.status() != StatusCode::SWITCHING_PROTOCOLS {
@@ -180,9 +186,10 @@ async fn forward(
     let server = hyper::upgrade::on(&mut response);
     let mut response = response::pass(response, scrubber.clone(), true, None)?;
     headers::add_upgrade(response.headers_mut());
+    let meter = entry.meter();
     connection.set_relay(Box::pin(async move {
         let _open = open;
-        websocket::relay(client, server, scrubber, checked).await
+        websocket::relay(client, server, scrubber, checked, &meter).await
     }));
     Ok(response)
 }

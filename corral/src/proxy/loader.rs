@@ -16,13 +16,12 @@ use super::{
 };
 use crate::{
     control::proxy::Registration,
-    policy::{Policy, Statement},
     secrets::{
         Credential, Secret, Value, environment,
         ssh::Chosen,
         store::{Kept, Store},
     },
-    settings::{paths::Id, rules::RuleFile},
+    settings::{layers::Layers, paths::Id},
     sys::files,
 };
 
@@ -32,19 +31,13 @@ pub struct Update {
     pub variables: Vec<(String, String)>,
 }
 
-/// A rule file, as it was when it last parsed.
-struct Rules {
-    file: RuleFile,
-    good: Option<(String, Vec<Statement>)>,
-}
-
 pub struct Loader {
     shared: Arc<Shared>,
     quota: Arc<Quota>,
     registration: Registration,
     project: Id,
     seed: String,
-    rules: [Rules; 2],
+    rules: Layers,
     /// These live only in memory, until the sandbox stops.
     from_environment: BTreeMap<String, Secret>,
     from_keyring: HashMap<String, Value>,
@@ -58,10 +51,7 @@ impl Loader {
         registration: Registration,
     ) -> Result<Self> {
         let project = Id::try_from(registration.project.clone()).map_err(anyhow::Error::msg)?;
-        let rules = [None, Some(&project)].map(|scope| Rules {
-            file: RuleFile::new(&shared.paths, scope),
-            good: None,
-        });
+        let rules = Layers::new(&shared.paths, &project);
         let seed = seed(&folder.join("seed"))?;
         Ok(Self {
             shared,
@@ -100,21 +90,13 @@ impl Loader {
                     .map(|secret| (secret.name.clone(), secret)),
             );
         }
-        for rules in &mut self.rules {
-            match rules.reread() {
-                Ok(differs) => changed |= differs,
-                Err(error) if rules.good.is_none() => return Err(error),
-                Err(error) => warnings.push(format!(
-                    "{error:#}\nUntil that is mended, the file's earlier rules stay in force."
-                )),
-            }
-        }
         let logins = current.map(|view| view.logins.clone()).unwrap_or_default();
         let logins = logins.reread(&self.registration.logins, &mut warnings);
         let ssh_keys = Chosen(self.shared.paths.ssh_keys(&self.project)).list();
         let ssh_keys = ssh_keys
             .inspect_err(|error| warnings.push(format!("{error:#}")))
             .unwrap_or_default();
+        changed |= self.rules.reread(&mut warnings)?;
         let secrets = self.secrets(&mut warnings).into_values();
         let credentials: Vec<_> = secrets
             .chain(logins.secrets())
@@ -130,18 +112,13 @@ impl Loader {
         if !changed && current.is_some_and(holds) {
             return Ok((None, warnings));
         }
-        let statements: Vec<_> = self
-            .rules
-            .iter()
-            .flat_map(|rules| &rules.good)
-            .flat_map(|good| good.1.iter().cloned())
-            .collect();
-        let has_credential = |host: &_| {
-            credentials
-                .iter()
-                .any(|credential| credential.secret.binding.covers(host))
+        let bound = |Credential { secret, .. }: &Credential| {
+            (secret.name.clone(), secret.binding.hosts.clone())
         };
-        let policy = Arc::new(Policy::new(&statements, has_credential, now));
+        let policy = Arc::new(
+            self.rules
+                .policy(&credentials.iter().map(bound).collect(), now),
+        );
         let upstream = Upstream::new(
             self.shared.trust.clone(),
             self.quota.clone(),
@@ -191,19 +168,6 @@ impl Loader {
             }
         }
         secrets
-    }
-}
-
-impl Rules {
-    /// Returns whether the file has changed.
-    fn reread(&mut self) -> Result<bool> {
-        let text = self.file.text()?;
-        let changed = self.good.as_ref().is_none_or(|good| good.0 != text);
-        if changed {
-            let statements = self.file.parse(&text)?;
-            self.good = Some((text, statements));
-        }
-        Ok(changed)
     }
 }
 

@@ -9,6 +9,8 @@ pub mod check;
 mod connection;
 mod dial;
 pub mod dns;
+mod door;
+mod edits;
 mod events;
 mod exchange;
 mod headers;
@@ -16,12 +18,15 @@ mod http;
 mod loader;
 mod logins;
 mod names;
+mod notices;
 pub mod packets;
+mod questions;
 mod quota;
 mod registry;
 mod response;
 mod sandbox;
 mod ssh_agent;
+mod tap;
 mod tls;
 mod tunnel;
 mod upstream;
@@ -31,7 +36,10 @@ mod wiring;
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Result, ensure};
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    sync::watch,
+};
 
 use crate::{
     audit::Audit,
@@ -49,7 +57,7 @@ use registry::Registry;
 use sandbox::Shared;
 
 /// Serves until a signal.
-pub fn run(paths: Paths) -> Result<()> {
+pub fn run(paths: Paths, dashboard: door::Dashboard) -> Result<()> {
     let folder = paths.proxy();
     let lock = files::open_lock(&folder.join("lock"))?;
     // A proxy that was just killed closes its socket a moment before it lets go of the lock.
@@ -62,8 +70,11 @@ pub fn run(paths: Paths) -> Result<()> {
         locked,
         "the proxy is already running; `corral proxy stop` ends it"
     );
+    let (config, latest) = watch::channel(Config::load(&paths)?);
+    let limits = latest.borrow().limits();
     let shared = Arc::new(Shared {
-        audit: Audit::start(&paths.audit(), Config::load(&paths)?.log_megabytes)?,
+        audit: Audit::start(&paths.audit(), limits, notices::of_blocks(latest))?,
+        config,
         authority: authority::Authority::open(&folder.join("authority.pem"))?,
         descriptors: quota::Descriptors::new(privilege::raise_open_files()?),
         trust: tls::Trust::default(),
@@ -74,10 +85,11 @@ pub fn run(paths: Paths) -> Result<()> {
         .build()?
         .block_on(async {
             let mut terminate = signal(SignalKind::terminate())?;
-            let registry = Arc::new(Registry::restore(shared.clone()));
+            let registry = Registry::restore(shared.clone(), dashboard);
             let listener = Listener::bind(&socket(&folder))?;
             tokio::select! {
                 () = accept(listener, &registry) => {}
+                () = registry.follow_edits() => {}
                 _ = terminate.recv() => {}
                 _ = tokio::signal::ctrl_c() => {}
             }

@@ -11,12 +11,18 @@ use anyhow::{Result, bail};
 use futures_util::future::join_all;
 
 use super::{
+    door::{Dashboard, Opener},
+    edits::Edits,
     loader::Update,
     sandbox::Shared,
     wiring::{self, Handle},
 };
 use crate::{
-    control::proxy::{Attached, Registration, Reply, Request},
+    control::{
+        proxy::{Attached, Registration, Reply, Request},
+        status::Ask,
+    },
+    notify,
     settings::{config::Config, paths::Id},
     sys::{files, process},
 };
@@ -26,15 +32,25 @@ const REGISTRATION: &str = "registration.json";
 pub struct Registry {
     shared: Arc<Shared>,
     served: Mutex<HashMap<Id, Handle>>,
+    door: Opener,
+    edits: Option<Edits>,
 }
 
 impl Registry {
     /// Takes up again each sandbox that an earlier proxy served and that still runs.
-    pub fn restore(shared: Arc<Shared>) -> Self {
-        let registry = Self {
+    pub fn restore(shared: Arc<Shared>, dashboard: Dashboard) -> Arc<Self> {
+        let edits = Edits::new().inspect_err(|error| {
+            tracing::warn!("edits by hand take effect only at the next command: {error}")
+        });
+        let registry = Arc::new(Self {
+            door: Opener::new(dashboard, shared.paths.clone(), shared.audit.clone()),
+            edits: edits.ok(),
             shared,
             served: Mutex::default(),
-        };
+        });
+        if let Err(error) = registry.door.reopen(registry.asker()) {
+            tracing::debug!("the dashboard will get another port: {error:#}");
+        }
         for entry in fs::read_dir(registry.shared.paths.proxy().join("sandboxes"))
             .into_iter()
             .flatten()
@@ -59,7 +75,7 @@ impl Registry {
         registry
     }
 
-    pub async fn answer(&self, request: Request) -> Result<Reply> {
+    pub async fn answer(self: &Arc<Self>, request: Request) -> Result<Reply> {
         match request {
             Request::Attach {
                 registration,
@@ -95,7 +111,62 @@ impl Registry {
                 join_all(self.running().iter().map(Handle::settle)).await;
                 self.shared.audit.flush().await.map(Reply::Flushed)
             }
+            Request::Layers => {
+                let read =
+                    async |handle: Handle| (handle.sandbox.id.to_string(), handle.layers().await);
+                Ok(Reply::Layers(
+                    join_all(self.running().into_iter().map(read))
+                        .await
+                        .into_iter()
+                        .collect(),
+                ))
+            }
+            Request::Questions { most } => {
+                let open = |Handle { sandbox, .. }| sandbox.questions.open(&sandbox);
+                let mut all: Vec<_> = self.running().into_iter().flat_map(open).collect();
+                all.sort_by_key(|question| question.until);
+                all.truncate(most);
+                Ok(Reply::Questions(all))
+            }
+            Request::Dismiss { sandbox, rule } => {
+                let own = self
+                    .running()
+                    .into_iter()
+                    .find(|handle| handle.sandbox.id.as_str() == sandbox);
+                own.inspect(|handle| handle.sandbox.questions.dismiss(&rule));
+                self.shared.audit.live.announce();
+                Ok(Reply::Done)
+            }
+            Request::Dashboard => self.door.open(self.asker()).map(Reply::Dashboard),
         }
+    }
+
+    /// Puts each edit by hand in force. Never returns.
+    pub async fn follow_edits(&self) {
+        let Some(edits) = &self.edits else {
+            return std::future::pending().await;
+        };
+        let mut notices = notify::Limit::new(3, std::time::Duration::from_secs(60));
+        loop {
+            edits.next().await;
+            if let Err(fault) = self.reload().await.map_err(|error| error.to_string())
+                && notices.admits(&fault)
+            {
+                notify::send(
+                    "corral cannot use a file as it is",
+                    &Vec::from_iter(fault.lines().take(8)),
+                );
+            }
+            self.shared.audit.live.announce();
+        }
+    }
+
+    fn asker(self: &Arc<Self>) -> Ask {
+        let registry = self.clone();
+        Arc::new(move |request| {
+            let registry = registry.clone();
+            Box::pin(async move { registry.answer(request).await })
+        })
     }
 
     /// Stops serving, and leaves the registrations for the next proxy.
@@ -172,7 +243,10 @@ impl Registry {
             }
         }
         match Config::load(&self.shared.paths) {
-            Ok(config) => self.shared.audit.resize(config.log_megabytes),
+            Ok(config) => {
+                self.shared.audit.resize(config.limits());
+                self.shared.config.send_replace(config);
+            }
             Err(error) => faults.push(format!("{error:#}")),
         }
         faults.sort();
@@ -185,6 +259,14 @@ impl Registry {
 
     fn start(&self, registration: Registration, resumed: bool) -> Result<Handle> {
         let id = Id::try_from(registration.sandbox.clone()).map_err(anyhow::Error::msg)?;
+        let project = Id::try_from(registration.project.clone()).map_err(anyhow::Error::msg)?;
+        let paths = &self.shared.paths;
+        if paths.project_of(&id).as_ref() != Some(&project) {
+            files::write_private(&paths.project_note(&id), project.as_str().as_bytes())?;
+        }
+        self.edits
+            .iter()
+            .for_each(|edits| edits.watch(paths, &project));
         let handle = wiring::spawn(
             self.shared.clone(),
             &id,

@@ -3,7 +3,7 @@
 use std::{
     collections::HashMap,
     path::PathBuf,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, OnceLock},
 };
 
 use hyper::{HeaderMap, header::AUTHORIZATION};
@@ -14,6 +14,7 @@ use super::{
     events::Processes,
     logins::Logins,
     names::Names,
+    questions::Questions,
     quota::{Descriptors, Quota},
     tls::Trust,
     upstream::Upstream,
@@ -22,14 +23,18 @@ use crate::{
     audit::{Audit, Recorder},
     control::netd::Pool,
     policy::{Host, Policy, Repository},
-    secrets::{Credential, Credentials, ssh::PublicKey},
-    settings::paths::{Id, Paths},
+    secrets::{Credential, Credentials, Scrubber, ssh::PublicKey},
+    settings::{
+        config::Config,
+        paths::{Id, Paths},
+    },
 };
 
 const CACHED_HOSTS: usize = 256;
 
 pub struct Shared {
     pub paths: Paths,
+    pub config: watch::Sender<Config>,
     pub audit: Audit,
     pub authority: Authority,
     pub descriptors: Arc<Descriptors>,
@@ -45,6 +50,7 @@ pub struct Sandbox {
     pub names: Names,
     pub leaves: Leaves,
     pub processes: Processes,
+    pub questions: Questions,
     pub quota: Arc<Quota>,
     /// Asks for a new view, and is answered once that is in force.
     pub reloads: mpsc::UnboundedSender<oneshot::Sender<()>>,
@@ -91,6 +97,7 @@ pub struct View {
     pub ssh_keys: Vec<PublicKey>,
     pub ssh_agent: Option<PathBuf>,
     by_host: Mutex<HashMap<Host, Arc<Credentials>>>,
+    all_secrets: OnceLock<Arc<Scrubber>>,
 }
 
 impl View {
@@ -109,7 +116,15 @@ impl View {
             ssh_keys: Vec::new(),
             ssh_agent: None,
             by_host: Mutex::default(),
+            all_secrets: OnceLock::new(),
         }
+    }
+
+    /// Hides every credential, whichever host it is for.
+    pub fn all_secrets(&self) -> Arc<Scrubber> {
+        self.all_secrets
+            .get_or_init(|| Arc::new(Scrubber::new(&self.credentials)))
+            .clone()
     }
 
     pub fn credentials_for(&self, host: &Host) -> Option<Arc<Credentials>> {

@@ -12,6 +12,7 @@ use super::{
     tls,
 };
 use crate::{
+    audit::Direction,
     policy::{HTTPS, Host, Refusal},
     sys::{socket::reset_on_close, splice},
 };
@@ -35,30 +36,28 @@ pub async fn relay(
         Err(refusal) => return connection.refuse("tcp", refusal),
     };
     let mut entry = connection.begin("tcp", grant.rule.label.clone()).await;
-    let private = grant.private;
+    let (private, meter) = (grant.private, entry.meter());
+    let dialler = view.upstream.dialler(private);
     let Dialled {
         stream: server,
         address,
         lease: _lease,
         ..
-    } = match view
-        .upstream
-        .dialler(private)
-        .connect(host, *port, false)
-        .await
-    {
+    } = match entry.during(dialler.connect(host, *port, false)).await {
         Ok(dialled) => dialled,
         Err(failure) => return failure.explain(grant.rule, &mut entry),
     };
-    drop((entry, view));
+    drop((entry, view, dialler));
     reset_on_close(&server, true);
 
     let pipe = || sandbox.quota.take(Resource::Descriptors, 2);
+    let sent = |bytes| meter.count(Direction::Sent, bytes);
+    let received = |bytes| meter.count(Direction::Received, bytes);
     let outward = async {
         if *port == HTTPS {
-            pass_hello(connection, &client, &server).await?;
+            sent(pass_hello(connection, &client, &server).await?);
         }
-        splice::forward(&client, &server, pipe).await
+        splice::forward(&client, &server, pipe, sent).await
     };
     let revoked = async {
         while views.changed().await.is_ok() {
@@ -77,23 +76,24 @@ pub async fn relay(
     tokio::select! {
         biased;
         () = revoked => connection.refuse("tcp", Refusal::new(REVOKED)),
-        ended = async { tokio::try_join!(outward, splice::forward(&server, &client, pipe)) } => {
+        ended = async { tokio::try_join!(outward, splice::forward(&server, &client, pipe, received)) } => {
             reset_on_close(&client, ended.is_err());
             reset_on_close(&server, ended.is_err());
         }
     }
 }
 
-/// If the client speaks TLS, its first message must be for the host that it dialled.
+/// If the client speaks TLS, its first message must be for the host that it dialled. Returns
+/// how many bytes were passed on.
 async fn pass_hello(
     connection: &Connection,
     client: &TcpStream,
     server: &TcpStream,
-) -> io::Result<()> {
+) -> io::Result<usize> {
     const HANDSHAKE_RECORD: u8 = 22;
     let mut first = [0];
     if client.peek(&mut first).await? == 0 || first != [HANDSHAKE_RECORD] {
-        return Ok(());
+        return Ok(0);
     }
     let hello = match tls::read_hello(client, &connection.host).await {
         Ok(hello) => hello,
@@ -110,5 +110,5 @@ async fn pass_hello(
             written => rest = &rest[written?..],
         }
     }
-    Ok(())
+    Ok(hello.len())
 }

@@ -13,8 +13,8 @@ use hudsucker::tokio_tungstenite::{
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 
-use super::check;
-use crate::{policy::Refusal, secrets::Scrubber};
+use super::{check, tap};
+use crate::{audit::Meter, policy::Refusal, secrets::Scrubber};
 
 /// A close frame's reason can be no longer.
 const REASON_BYTES: usize = 123;
@@ -24,11 +24,15 @@ pub async fn relay(
     server: OnUpgrade,
     scrubber: Option<Arc<Scrubber>>,
     checked: bool,
+    meter: &Meter,
 ) -> Result<(), Refusal> {
     let Ok((client, server)) = tokio::try_join!(client, server) else {
         return Ok(());
     };
-    let (mut client, mut server) = (TokioIo::new(client), TokioIo::new(server));
+    let (mut client, mut server) = (
+        tap::stream(TokioIo::new(client), meter),
+        TokioIo::new(server),
+    );
     if scrubber.is_none() && !checked {
         // If one side fails, the other sees no close frame.
         let _ = tokio::io::copy_bidirectional(&mut client, &mut server).await;

@@ -34,7 +34,7 @@ use super::{
 };
 use crate::{
     audit::{Decision, Layer, Process},
-    control::{netd, proxy::Registration},
+    control::{netd, proxy::Registration, status::Layers},
     policy::{Policy, Refusal},
     settings::paths::Id,
     sys::{files, poll, process::ProcessId},
@@ -50,6 +50,7 @@ const RESOLVER_THREADS: usize = 32;
 enum Command {
     Refresh(Option<Box<Update>>, oneshot::Sender<Result<Vec<String>>>),
     Settle(oneshot::Sender<()>),
+    Layers(oneshot::Sender<Layers>),
     Stop,
 }
 
@@ -82,6 +83,13 @@ impl Handle {
         let (reply, settled) = oneshot::channel();
         let _ = self.commands.send(Command::Settle(reply));
         let _ = settled.await;
+    }
+
+    /// Without a link, it has neither.
+    pub async fn layers(&self) -> Layers {
+        let (reply, layers) = oneshot::channel();
+        let _ = self.commands.send(Command::Layers(reply));
+        layers.await.unwrap_or_default()
     }
 
     pub async fn stop(&self) {
@@ -125,6 +133,7 @@ pub fn spawn(
         names: Names::open(&folder.join("names"), registration.pool)?,
         leaves: Leaves::default(),
         processes: Processes::default(),
+        questions: Default::default(),
         quota: quota.clone(),
         shared: shared.clone(),
         reloads,
@@ -221,6 +230,11 @@ impl Wiring {
                         self.settle().await;
                         let _ = reply.send(());
                     }
+                    Some(Command::Layers(reply)) => {
+                        if let Some(link) = &self.link {
+                            let _ = reply.send(link.netd.layers().await.unwrap_or_default());
+                        }
+                    }
                     Some(Command::Stop) | None => break,
                 },
                 Some(reply) = self.wanted_reloads.recv() => {
@@ -258,6 +272,7 @@ impl Wiring {
         let (view, mut warnings) = tokio::task::spawn_blocking(load).await??;
         if let Some(view) = view {
             self.sandbox.views.send_replace(Arc::new(view));
+            self.sandbox.shared.audit.live.announce();
             self.loaded = true;
         }
         let mut link = match self.link.take() {

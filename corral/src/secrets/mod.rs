@@ -20,6 +20,7 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 pub use inject::{Credential, Credentials, Injected};
+pub use places::{is_credential_header, is_credential_parameter};
 pub use scrub::{Scrubber, Stream};
 
 use crate::policy::{Host, Hosts};

@@ -4,16 +4,22 @@ use anyhow::{Result, ensure};
 use serde::Deserialize;
 
 use super::paths::Paths;
-use crate::{control::netd::Pool, sys::files};
+use crate::{audit::Limits, control::netd::Pool, sys::files};
 
 const VERSION: u32 = 1;
 
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
     pub version: u32,
     pub pool: Pool,
     pub log_megabytes: u32,
+    pub capture_megabytes: u32,
+    pub capture_body_kilobytes: u32,
+    pub capture_days: u32,
+    /// How long ask mode holds a connection.
+    pub ask_seconds: u32,
+    pub notify_blocks: bool,
     /// Replaces the pinned Debian under the sandbox image.
     pub base_image: Option<String>,
 }
@@ -24,6 +30,11 @@ impl Default for Config {
             version: VERSION,
             pool: Pool::default(),
             log_megabytes: 512,
+            capture_megabytes: 256,
+            capture_body_kilobytes: 1024,
+            capture_days: 7,
+            ask_seconds: 60,
+            notify_blocks: true,
             base_image: None,
         }
     }
@@ -42,7 +53,21 @@ impl Config {
             "{}: log_megabytes must be 1 or more",
             path.display()
         );
+        ensure!(
+            config.capture_body_kilobytes <= 16_384,
+            "{}: capture_body_kilobytes can be up to 16384",
+            path.display()
+        );
         Ok(config)
+    }
+
+    pub fn limits(&self) -> Limits {
+        Limits {
+            log_megabytes: self.log_megabytes,
+            capture_megabytes: self.capture_megabytes,
+            capture_body_kilobytes: self.capture_body_kilobytes,
+            capture_days: self.capture_days,
+        }
     }
 
     /// Sets one key and keeps the rest of the file, comments included.

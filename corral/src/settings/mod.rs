@@ -2,15 +2,20 @@
 //!
 //! Runs as the user. All of it lies outside every workspace, so no sandbox can change it.
 
+pub mod choices;
 pub mod config;
+pub mod layers;
 pub mod paths;
 pub mod rules;
 pub mod sandbox;
+pub mod trust;
 
 use std::path::Path;
 
 use anyhow::{Result, anyhow, ensure};
 use serde::{Deserialize, de::DeserializeOwned};
+
+use crate::policy::did_you_mean;
 
 const MAX_BYTES: usize = 8 << 20;
 
@@ -26,7 +31,20 @@ pub fn parse<T: DeserializeOwned>(path: &Path, text: &str, newest_version: u32) 
         "{path} is over {} MB; shorten it",
         MAX_BYTES >> 20
     );
-    let invalid = |error: toml::de::Error| anyhow!("{path}: {}", error.to_string().trim_end());
+    let invalid = |error: toml::de::Error| {
+        // The message quotes the unknown word, and then the known ones.
+        let mut quoted = error.message().split('`').skip(1).step_by(2);
+        let unknown = quoted
+            .next()
+            .filter(|_| error.message().starts_with("unknown "));
+        let guess = unknown
+            .map(|word| did_you_mean(word, quoted))
+            .unwrap_or_default();
+        anyhow!(
+            "{path}: {}\n{guess}Correct that line, or remove it.",
+            error.to_string().trim_end()
+        )
+    };
     let document = toml::de::DeTable::parse(text).map_err(invalid)?;
     if let Ok(Versioned { version }) =
         Versioned::deserialize(toml::Deserializer::from(document.clone()))

@@ -42,6 +42,11 @@ impl Id {
     }
 }
 
+/// A sandbox's or project's name without its hash.
+pub fn readable(id: &str) -> &str {
+    id.rsplit_once('-').map_or(id, |(name, _)| name)
+}
+
 impl TryFrom<String> for Id {
     type Error = String;
 
@@ -126,6 +131,19 @@ impl Paths {
     /// What the proxy remembers of a sandbox: its names, and the seed of its placeholders.
     pub fn proxy_sandbox(&self, sandbox: &Id) -> PathBuf {
         self.proxy().join("sandboxes").join(sandbox.as_str())
+    }
+
+    /// Holds the name of the sandbox's project, also while the sandbox is stopped.
+    pub fn project_note(&self, sandbox: &Id) -> PathBuf {
+        self.proxy_sandbox(sandbox).join("project")
+    }
+
+    /// `None` for a sandbox that has been removed.
+    pub fn project_of(&self, sandbox: &Id) -> Option<Id> {
+        std::fs::read_to_string(self.project_note(sandbox))
+            .ok()?
+            .try_into()
+            .ok()
     }
 
     pub fn audit(&self) -> PathBuf {

@@ -3,6 +3,7 @@
 //! Runs with whatever privilege its caller has and makes no decisions.
 #![allow(unsafe_code)]
 
+pub mod bpf;
 pub mod cgroup;
 pub mod channel;
 pub mod counter;

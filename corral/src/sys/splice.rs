@@ -29,10 +29,12 @@ fn take_pipe() -> io::Result<(OwnedFd, OwnedFd)> {
 
 /// Moves everything from one socket to the other, then passes the end of the stream on.
 /// `reserve` is asked before a pipe is taken, and its result is held for as long as the pipe.
+/// `moved` is told how many bytes go each time.
 pub async fn forward<Held>(
     from: &TcpStream,
     to: &TcpStream,
     reserve: impl Fn() -> io::Result<Held>,
+    moved: impl Fn(usize),
 ) -> io::Result<()> {
     loop {
         from.readable().await?;
@@ -42,6 +44,7 @@ pub async fn forward<Held>(
             Ok(splice(from, None, &input, None, PIPE_BYTES, FLAGS)?)
         });
         let mut left = *filled.as_ref().unwrap_or(&0);
+        moved(left);
         while left > 0 {
             left -= to
                 .async_io(Interest::WRITABLE, || {

@@ -1,0 +1,121 @@
+//! Taking credentials and cookies out of a capture.
+
+use std::{borrow::Cow, sync::LazyLock};
+
+use hyper::{
+    HeaderMap,
+    header::{COOKIE, LOCATION, REFERER, SEC_WEBSOCKET_PROTOCOL, SET_COOKIE},
+};
+use percent_encoding::percent_decode_str;
+use regex::bytes::Regex;
+
+use crate::secrets::{Scrubber, is_credential_header, is_credential_parameter};
+
+const HIDDEN: &str = "[redacted]";
+
+/// Each pattern's group is kept, and the rest of its match is hidden.
+const PATTERNS: [&str; 5] = [
+    // A field of JSON, also of JSON inside a string.
+    r#"(?i-u)((?:token|secret|password|passwd|api[_-]?key|private[_-]?key|authorization|cookie)\\?" ?: ?\\?")(?:[^"\\]|\\[^"])+"#,
+    // A field of a form, a query or an environment file.
+    r#"(?i-u)((?:token|secret|password|passwd|api[_-]?key|access[_-]?key|signature)=)[\w.~+/%=-]{4,}"#,
+    r#"(?i-u)((?:authorization|cookie): )[^\r\n"'\\]+"#,
+    r"(?-u)()\b(?:sk-|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|npm_[A-Za-z0-9]{8}|pypi-Ag|hf_[A-Za-z0-9]{8}|AIza|AKIA|eyJ)[\w.-]{16,}",
+    r"(?-u)(PRIVATE KEY-----)[\w\s+/=\\]{40,}",
+];
+
+pub fn bytes(raw: Vec<u8>, secrets: &Scrubber) -> Vec<u8> {
+    static COMPILED: LazyLock<[Regex; PATTERNS.len()]> =
+        LazyLock::new(|| PATTERNS.map(|pattern| Regex::new(pattern).expect("a constant")));
+    static ANY: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(&PATTERNS.map(|pattern| format!("(?:{pattern})")).join("|")).expect("a constant")
+    });
+    let mut clean = secrets.scrub(&raw).unwrap_or(raw);
+    // Most text has nothing to hide, and is read only once.
+    if ANY.is_match(&clean) {
+        for pattern in &*COMPILED {
+            if let Cow::Owned(changed) =
+                pattern.replace_all(&clean, format!("${{1}}{HIDDEN}").as_bytes())
+            {
+                clean = changed;
+            }
+        }
+    }
+    clean
+}
+
+fn text(raw: &[u8], secrets: &Scrubber) -> String {
+    String::from_utf8_lossy(&bytes(raw.into(), secrets)).into_owned()
+}
+
+pub fn url(raw: &str, secrets: &Scrubber) -> String {
+    let field = |field: &str| {
+        let pair = field.trim_end_matches(['?', '&', ';', '#']);
+        let hides = |name: &str| {
+            let name = percent_decode_str(name).decode_utf8_lossy();
+            is_credential_parameter(&name) || ["sig", "jwt", "code"].contains(&&*name)
+        };
+        match pair.split_once('=') {
+            Some((name, _)) if hides(name) => format!("{name}={HIDDEN}{}", &field[pair.len()..]),
+            _ => field.into(),
+        }
+    };
+    text(
+        raw.split_inclusive(['?', '&', ';', '#'])
+            .map(field)
+            .collect::<String>()
+            .as_bytes(),
+        secrets,
+    )
+}
+
+pub fn headers(headers: &HeaderMap, secrets: &Scrubber) -> Vec<(String, String)> {
+    let pairs = headers.iter().map(|(name, value)| {
+        let value = if is_credential_header(name.as_str())
+            || [COOKIE, SET_COOKIE, SEC_WEBSOCKET_PROTOCOL].contains(name)
+        {
+            HIDDEN.into()
+        } else if name == LOCATION || name == REFERER {
+            url(&String::from_utf8_lossy(value.as_bytes()), secrets)
+        } else {
+            text(value.as_bytes(), secrets)
+        };
+        (name.to_string(), value)
+    });
+    pairs.collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn credentials_go_and_the_rest_stays() {
+        let none = Scrubber::default();
+        for (raw, expected) in [
+            (
+                r#"{"access_token": "a\/b", "max_tokens": 5}"#,
+                r#"{"access_token": "[redacted]", "max_tokens": 5}"#,
+            ),
+            (
+                r#""{\"password\":\"abc\"}""#,
+                r#""{\"password\":\"[redacted]\"}""#,
+            ),
+            (
+                "grant=x&client_secret=abcd&y=1",
+                "grant=x&client_secret=[redacted]&y=1",
+            ),
+            ("use ghp_0123456789abcdef0123 now", "use [redacted] now"),
+            (
+                "task-0123456789abcdef0123 npm_config_registry_address",
+                "task-0123456789abcdef0123 npm_config_registry_address",
+            ),
+        ] {
+            assert_eq!(text(raw.as_bytes(), &none), expected);
+        }
+        assert_eq!(
+            url("https://a.test/x?page=2&%6bey=abc;sig=d", &none),
+            "https://a.test/x?page=2&%6bey=[redacted];sig=[redacted]"
+        );
+    }
+}

@@ -1,0 +1,56 @@
+//! `corral dashboard`.
+
+use std::{env, process::Command};
+
+use anyhow::{Result, bail};
+use clap::Args;
+
+use super::output;
+use crate::{
+    control::proxy::{Client, Reply, Request},
+    settings::paths::Paths,
+    sys::daemon,
+};
+
+#[derive(Args)]
+pub struct Dashboard {
+    /// Only print the address
+    #[arg(long)]
+    no_open: bool,
+}
+
+impl Dashboard {
+    pub async fn run(self) -> Result<()> {
+        let folder = Paths::from_environment()?.proxy();
+        let Reply::Dashboard(door) = Client::connect_or_start(&folder)
+            .await?
+            .ask(&Request::Dashboard)
+            .await?
+        else {
+            bail!("the proxy gave the wrong kind of answer; run `corral proxy stop`");
+        };
+        output::say(&door.url())?;
+        if self.no_open {
+            return Ok(());
+        }
+        let has_desktop = ["DISPLAY", "WAYLAND_DISPLAY", "BROWSER", "WSL_DISTRO_NAME"]
+            .iter()
+            .any(|name| env::var_os(name).is_some());
+        let open = |opener: &&str| {
+            daemon::spawn(
+                Command::new(opener).arg(door.url()),
+                &folder.join("browser.log"),
+            )
+            .is_ok()
+        };
+        let browser = env::var("BROWSER").unwrap_or_default();
+        if !has_desktop || ![&browser, "xdg-open", "wslview"].iter().any(open) {
+            let port = door.port;
+            output::notice(&format!(
+                "no browser could be opened, so open that address yourself. From another machine, first run: \
+                 ssh -L {port}:127.0.0.1:{port} THIS-MACHINE"
+            ));
+        }
+        Ok(())
+    }
+}
