@@ -58,6 +58,14 @@ pub const LAB: &[Need] = &[
     ("git-lfs", "git-lfs"),
 ];
 
+/// A browser and a session bus, for the dashboard's and the notifications' tests.
+pub const DESKTOP: &[Need] = &[
+    ("chromium", "chromium"),
+    ("chromedriver", "chromium-driver"),
+    ("dbus-daemon", "dbus"),
+    ("dbus-monitor", "dbus"),
+];
+
 /// What the slow tests run in the lab's internet.
 pub const SERVERS: &[Need] = &[
     ("/usr/lib/postgresql", "postgresql"),

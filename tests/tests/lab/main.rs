@@ -2,11 +2,14 @@
 
 mod agents;
 mod boundary;
+mod capture;
 mod credentials;
 mod github;
 mod harness;
 mod logins;
 mod main_path;
+mod modes;
+mod policy_files;
 mod proxy;
 mod tools;
 mod workspace;

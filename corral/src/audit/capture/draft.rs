@@ -122,11 +122,7 @@ impl Draft {
     }
 
     pub(super) fn finish(self, entry: &Bound, duration: Duration) -> Exchange {
-        let Self {
-            secrets,
-            body_limit,
-            ..
-        } = &self;
+        let (secrets, body_limit) = (&self.secrets, &self.body_limit);
         let [request, response] = self.sides.map(|side| {
             let whole = side.size == side.body.len() as u64;
             let (body, complete) = decode(&side.headers, side.body, *body_limit);
