@@ -79,6 +79,7 @@ pub const LINTERS: &[Need] = &[
     ("shellcheck", "shellcheck"),
     ("mypy", "mypy"),
     ("flake8", "flake8"),
+    ("npm", "npm"),
 ];
 
 /// Installs its arguments. The policy file keeps packages from starting their services, and

@@ -8,7 +8,26 @@ macro_rules! files {
 
 /// A file's media type and text.
 pub fn find(path: &str) -> Option<(&'static str, &'static str)> {
-    let files = files!["index.html"];
+    let files = files![
+        "answers.js",
+        "api.js",
+        "body.js",
+        "chart.js",
+        "controls.css",
+        "detail.js",
+        "dom.js",
+        "format.js",
+        "frame.js",
+        "icon.svg",
+        "index.html",
+        "main.js",
+        "page.css",
+        "panels.css",
+        "panels.js",
+        "timeline.css",
+        "timeline.js",
+        "view.js",
+    ];
     let wanted = path
         .strip_prefix('/')
         .filter(|name| !name.is_empty())

@@ -1,0 +1,133 @@
+// Building the page. Text only ever becomes a text node or an attribute's value.
+
+/** @import { Attributes, Child } from "./types.js" */
+
+const SVG_TAGS = new Set(["svg", "rect", "g", "title", "line", "path"]);
+const INVISIBLE = /[^\P{Cc}\t\n\r]|[\u061c\u200b\u200e\u200f\u2028-\u202e\u2066-\u2069]/gu;
+
+/**
+ * Spells out the characters that could hide or reorder text.
+ * @param {string} text
+ */
+export function visible(text) {
+  return text.replace(INVISIBLE, (letter) => `\\u{${letter.charCodeAt(0).toString(16)}}`);
+}
+
+/**
+ * @param {string} selector A tag and its classes, such as `span.dim`.
+ * @param {Attributes} attributes
+ * @param {Child[]} children
+ * @returns {Element}
+ */
+export function h(selector, attributes = {}, ...children) {
+  const [tag = "div", ...classes] = selector.split(".");
+  const element = SVG_TAGS.has(tag)
+    ? document.createElementNS("http://www.w3.org/2000/svg", tag)
+    : document.createElement(tag);
+  element.classList.add(...classes.filter(Boolean));
+  for (const [name, value] of Object.entries(attributes)) {
+    if (value === null || value === undefined || (value === false && !name.startsWith("aria-"))) continue;
+    element.setAttribute(name, name === "title" ? visible(String(value)) : String(value));
+  }
+  for (const node of nodes(children)) element.append(node);
+  return element;
+}
+
+/**
+ * @param {Child} child
+ * @returns {Node[]}
+ */
+function nodes(child) {
+  if (Array.isArray(child)) return child.flatMap(nodes);
+  if (child instanceof Node) return [child];
+  return child || child === 0 ? [document.createTextNode(visible(String(child)))] : [];
+}
+
+/** @param {string} id */
+export function byId(id) {
+  const element = document.getElementById(id);
+  if (!element) throw new Error(`the page has no #${id}`);
+  return element;
+}
+
+/**
+ * Makes these the children, and moves as few as it can.
+ * @param {Node} parent
+ * @param {Node[]} wanted
+ */
+export function arrange(parent, wanted) {
+  const kept = new Set(wanted);
+  for (const old of [...parent.childNodes]) if (!kept.has(old)) old.remove();
+  let place = parent.firstChild;
+  for (const node of wanted) {
+    if (node === place) place = node.nextSibling;
+    else parent.insertBefore(node, place);
+  }
+}
+
+/**
+ * Changes the children in place, so that focus, selection and a click in progress survive.
+ * @param {Node} parent
+ * @param {Child[]} children
+ */
+export function update(parent, ...children) {
+  const kind = (/** @type {Node} */ node) =>
+    node instanceof Element ? `${node.nodeName} ${node.getAttribute("data-key")}` : "";
+  const spare = Map.groupBy([...parent.childNodes].reverse(), kind);
+  arrange(
+    parent,
+    nodes(children).map((node) => {
+      const old = spare.get(kind(node))?.pop();
+      if (old instanceof Element && node instanceof Element) patch(old, node);
+      else if (old && old.nodeValue !== node.nodeValue) old.nodeValue = node.nodeValue;
+      return old ?? node;
+    }),
+  );
+}
+
+/**
+ * @param {Element} old
+ * @param {Element} wanted
+ */
+function patch(old, wanted) {
+  // Whether a section is open is the user's choice.
+  for (const name of old.getAttributeNames()) {
+    if (name !== "open" && !wanted.hasAttribute(name)) old.removeAttribute(name);
+  }
+  for (const { name, value } of wanted.attributes) {
+    if (name !== "open" && old.getAttribute(name) !== value) old.setAttribute(name, value);
+  }
+  update(old, [...wanted.childNodes]);
+}
+
+/**
+ * A button that changes the view, as it is kept in the URL.
+ * @param {string} selector
+ * @param {Record<string, string>} change
+ * @param {Attributes} attributes
+ * @param {Child[]} children
+ */
+export function go(selector, change, attributes, ...children) {
+  return h(selector, { ...attributes, "data-view": JSON.stringify(change) }, children);
+}
+
+/**
+ * @param {string} label
+ * @param {string} key The view's field.
+ * @param {string} current
+ * @param {[string, string][]} choices Each value with its label.
+ */
+export function segments(label, key, current, choices) {
+  const buttons = choices.map(([value, text]) =>
+    go("button", { [key]: value }, { "aria-pressed": value === current }, text),
+  );
+  return h("div.segments", { role: "group", "aria-label": label }, buttons);
+}
+
+/**
+ * @param {string} title
+ * @param {Child[]} advice
+ */
+export function empty(title, ...advice) {
+  return h("div.empty", {}, h("strong", {}, title), h("p", {}, advice));
+}

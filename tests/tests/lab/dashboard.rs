@@ -1,0 +1,181 @@
+//! The dashboard: who may reach it, and the page in Chromium.
+
+use corral_tests::{Engine, Lab, Shell, start};
+
+use crate::dashboard_browser::Browser;
+
+const DOWN: &str = "\u{e015}";
+const RIGHT: &str = "\u{e014}";
+const ESCAPE: &str = "\u{e00c}";
+
+/// The address without the token, and the token.
+pub fn door(lab: &Lab) -> (String, String) {
+    let printed = lab.sh("corral dashboard --no-open").ok();
+    let (url, token) = printed.out().split_once('#').unwrap();
+    (url.into(), token.into())
+}
+
+#[test]
+fn only_the_user_reaches_the_dashboard() {
+    let lab = &start(Engine::Podman, &[]);
+    let (url, token) = door(lab);
+    let port = url.trim_end_matches('/').rsplit(':').next().unwrap();
+    let curl = format!("curl -sSi -m 10 -H 'Authorization: Bearer {token}'");
+    lab.sh(&format!("{curl} {url}api/overview"))
+        .ok()
+        .has("200 OK")
+        .has("default-src 'none'")
+        .lacks("access-control");
+    lab.sh(&format!("curl -si {url}api/overview")).has("401 ");
+    lab.sh(&format!(
+        "curl -si -H 'Authorization: Bearer {}' {url}api/overview",
+        &token[1..]
+    ))
+    .has("401 ");
+    for header in [
+        format!("Host: rebound.test:{port}"),
+        "Origin: http://127.0.0.1:1".into(),
+        "Origin: null".into(),
+    ] {
+        lab.sh(&format!("{curl} -H '{header}' {url}api/overview"))
+            .has("403 ");
+    }
+    lab.sh_other(&format!("{curl} {url}api/overview"))
+        .fails()
+        .lacks("HTTP/");
+    lab.sh(&format!("ss -Hltn 'sport = {port}' | awk '{{print $4}}'"))
+        .is(&format!("127.0.0.1:{port}"));
+
+    // Not even with the token, and a rule for that very port.
+    let control = lab.spawn("exec python3 -um http.server -b 127.0.0.1 8123");
+    control.wait_for("Serving");
+    lab.sh(&format!(
+        "corral allow host:8123 host:{port}; corral allow --private loopback.lab.test:{port}"
+    ))
+    .ok();
+    lab.exec("curl -fsS http://host.corral.internal:8123/").ok();
+    for host in ["host.corral.internal", "loopback.lab.test"] {
+        lab.exec(&format!(
+            "{curl} -H 'Host: 127.0.0.1:{port}' http://{host}:{port}/api/overview"
+        ))
+        .fails()
+        .lacks("HTTP/");
+        lab.sh(&format!("corral log --blocked --host {host}"))
+            .has("corral's dashboard");
+    }
+
+    // The layers are read from the kernel: take the rules away, and that shows.
+    let layers = format!(
+        "curl -fsS -H 'Authorization: Bearer {token}' {url}api/overview | jq -c '.sandboxes[0].layers'"
+    );
+    lab.sh(&layers).is(r#"{"ebpf":true,"nftables":true}"#);
+    let netd = lab.netd_pid().unwrap();
+    lab.sh_root(&format!(
+        "nsenter --net=$(dirname $(grep -l ^gw- /proc/{netd}/task/*/comm))/ns/net nft flush ruleset"
+    ))
+    .ok();
+    lab.sh(&layers).is(r#"{"ebpf":true,"nftables":false}"#);
+    lab.kill_netd();
+    lab.sh(&layers).is(r#"{"ebpf":false,"nftables":false}"#);
+    lab.start_netd().unwrap();
+}
+
+#[test]
+fn the_page_shows_traffic_and_steers_it() {
+    let lab = &start(Engine::Podman, &[]);
+    let (url, token) = door(lab);
+    let page = Browser::start(lab);
+    page.open(&url);
+    page.sees("#banners", "needs its token");
+    page.open(&format!("{url}#{token}"));
+    page.sees("#timeline", "No traffic yet");
+    page.sees("#panel", "Nothing was blocked");
+    assert_eq!(page.value("location.href"), url);
+    page.errors();
+
+    lab.sh("corral allow a.test; corral capture all; echo real-value-0123 | corral secret set KEY --host a.test --host api.github.com").ok();
+    lab.exec(
+        r#"curl -fsS -H "Authorization: Bearer $KEY" 'https://a.test/sse?count=3&ms=1' -H 'X-Mark: <img src=x>' \
+            -d '{"id":12345678901234567890,"text":"<script>alert(1)</script>"}'
+        curl -sS https://evil.test/ -A $'<img src=x onerror=alert(1)>\u202e' --limit-rate 1M
+        curl -sS https://api.github.com/user -X DELETE"#,
+    )
+    .ok();
+    page.sees(".row.allowed.proxy", "a.test/sse");
+    page.sees(".row.allowed.proxy", "KEY");
+    page.sees(".row.blocked.dns", "evil.test");
+    page.sees(".chip.good", "eBPF\nnftables");
+    page.sees("#chart", "1allowed2blocked");
+    page.sees("#panel", r"<img src=x onerror=alert(1)>\u{202e}");
+
+    // The filter is kept in the URL, and the keys open a capture.
+    page.press("/A.TEST/sse");
+    page.loses("#rows", "evil.test");
+    page.open(page.value("location.href").as_str().unwrap());
+    page.sees("#rows", "a.test/sse");
+    assert!(!page.text("#rows").contains("evil.test"));
+    page.press(DOWN);
+    page.sees("#detail", "a.test (project)");
+    page.press(RIGHT);
+    page.sees(
+        "#detail .json",
+        "{\n  \"id\": 12345678901234567890,\n  \"text\": \"<script>alert(1)</script>\"\n}",
+    );
+    page.sees("#detail", "authorization[redacted]");
+    page.sees("#detail", "x-mark<img src=x>");
+    page.press(RIGHT);
+    page.sees("#detail", "3 events");
+    assert_eq!(
+        page.value("document.querySelectorAll('main img, main script').length"),
+        0
+    );
+    page.press(&ESCAPE.repeat(2));
+
+    page.click("[data-key*='evil.test'] button", "This project");
+    page.sees("#panel", "now allowed");
+    lab.exec("curl -fsS https://evil.test/").ok();
+    page.click("[data-key*='api.github.com'] button", "Everywhere");
+    page.sees("dialog[open]", "can do more with KEY");
+    page.click("dialog button", "Cancel");
+    page.click("[data-key*='api.github.com'] button", "Deny");
+    page.sees("#panel", "denied");
+    lab.sh("corral rules")
+        .has("deny  DELETE https://api.github.com/user")
+        .lacks("(global)");
+    page.press("2");
+    page.sees(".host", "a.test1 request");
+    page.press("3");
+    page.sees(".statement", "evil.testproject1 hit");
+    page.click("[data-key*='evil.test'] button", "×");
+    page.loses(".statement", "evil.test");
+
+    page.press("4");
+    page.click("#panel button", "ask");
+    page.sees("#chips", "Modeask");
+    let held = lab.spawn_exec("curl -fsS https://held.test/");
+    page.sees(".question", "curl -fsS https://held.test/");
+    page.click(".question button", "Allow 10 min");
+    held.finish().ok();
+    page.loses("#banners", "held.test");
+
+    // A request that waits for its response shows meanwhile.
+    let mut slow = lab.spawn_exec("curl -fsS -T - https://a.test/upload");
+    slow.send("begun");
+    page.sees(".row:has(.spinner)", "a.test/upload");
+    slow.finish().ok();
+    page.loses(".row:has(.spinner)", "a.test/upload");
+
+    page.emulate(390, 800, "dark");
+    assert_eq!(page.value("document.documentElement.scrollWidth"), 390);
+    assert_eq!(
+        page.value("getComputedStyle(document.body).backgroundColor"),
+        "rgb(21, 24, 29)"
+    );
+    assert_eq!(page.errors(), [] as [serde_json::Value; 0]);
+
+    lab.sh("corral proxy stop").ok();
+    page.sees("#link", "Reconnecting");
+    lab.exec("curl -fsS https://a.test/again").ok();
+    page.sees("#rows", "a.test/again");
+    page.sees("#link", "Live");
+}
