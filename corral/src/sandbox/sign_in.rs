@@ -17,7 +17,7 @@ use crate::{
         logins::{Format, LoginFile},
         ssh::Chosen,
     },
-    settings::rules::RuleFile,
+    settings::layers::Layers,
     workspace::beneath::{Dir, split},
 };
 
@@ -87,24 +87,27 @@ fn copy_host_keys(home: &Dir, place: &Place) -> Result<()> {
         return Ok(());
     }
     let mut lines = Vec::new();
-    for scope in [None, Some(&place.project)] {
-        for statement in RuleFile::new(&place.paths, scope).read()? {
-            let (Effect::Allow, Rule::Traffic(rule)) = (statement.effect, statement.rule) else {
-                continue;
-            };
-            let name = match (rule.hosts.single(), rule.port) {
-                (Some(host), Some(SSH_PORT)) => host.to_string(),
-                (Some(host), Some(port)) if !is_web(port) => format!("[{host}]:{port}"),
-                _ => continue,
-            };
-            let mut find = Command::new("ssh-keygen");
-            find.args(["-q", "-F", &name, "-f"]);
-            lines.extend(
-                find.arg(place.paths.home.join(".ssh/known_hosts"))
-                    .output()?
-                    .stdout,
-            );
-        }
+    let mut layers = Layers::new(&place.paths, &place.project);
+    layers.reread(&mut Vec::new())?;
+    for statement in layers
+        .unsteered(|_| false, jiff::Timestamp::now())
+        .statements()
+    {
+        let (Effect::Allow, Rule::Traffic(rule)) = (statement.effect, &statement.rule) else {
+            continue;
+        };
+        let name = match (rule.hosts.single(), rule.port) {
+            (Some(host), Some(SSH_PORT)) => host.to_string(),
+            (Some(host), Some(port)) if !is_web(port) => format!("[{host}]:{port}"),
+            _ => continue,
+        };
+        let mut find = Command::new("ssh-keygen");
+        find.args(["-q", "-F", &name, "-f"]);
+        lines.extend(
+            find.arg(place.paths.home.join(".ssh/known_hosts"))
+                .output()?
+                .stdout,
+        );
     }
     // ssh reads this file too, and adds to the other.
     Ok(replace(home, ".ssh/known_hosts2", &lines)?)

@@ -98,7 +98,7 @@ fn gh_reads_by_default_and_writes_by_group() {
     lab.never_witnessed("Wipe");
     lab.never_witnessed("DELETE");
 
-    lab.sh("corral allow @github-write").ok();
+    lab.sh("corral allow --yes @github-write").ok();
     lab.exec(&format!("{mutate}; {delete}")).ok();
     lab.witnessed("graphql mutation Wipe");
     lab.witnessed("DELETE /repos/lab/project");
