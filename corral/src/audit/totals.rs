@@ -13,7 +13,7 @@ use super::{
 };
 
 /// Seconds in a period, and how many periods are kept.
-const STEPS: [(i64, i64); 3] = [(60, 60), (900, 96), (21_600, 120)];
+const STEPS: [(i64, i64); 4] = [(5, 60), (60, 60), (900, 96), (21_600, 120)];
 /// For one sandbox, verdict and period.
 const MOST_NAMES: i64 = 200;
 const ROW_BYTES: i64 = 160;
@@ -26,8 +26,12 @@ pub struct Sums {
     pub received: u64,
 }
 
-/// Kind, sandbox, verdict and minute.
+/// Kind, sandbox, verdict and shortest period.
 type Period<'a> = (&'static str, &'a str, Verdict, i64);
+
+fn period_of(time: Timestamp) -> i64 {
+    time.as_second() / STEPS[0].0 * STEPS[0].0
+}
 
 /// What one batch adds: for each name a count, and bytes sent and received.
 #[derive(Default)]
@@ -36,11 +40,11 @@ pub(super) struct Additions<'a>(HashMap<Period<'a>, HashMap<&'a str, [u64; 3]>>)
 impl<'a> Additions<'a> {
     pub fn add_decisions(&mut self, sandbox: &'a str, repeats: &'a Repeats) {
         let decision = &repeats.decision;
-        let minute = repeats.last.as_second() / 60;
+        let period = period_of(repeats.last);
         let mut count = |kind, name| {
             let names = self
                 .0
-                .entry((kind, sandbox, decision.verdict, minute))
+                .entry((kind, sandbox, decision.verdict, period))
                 .or_default();
             names.entry(name).or_default()[0] += repeats.count;
         };
@@ -60,7 +64,7 @@ impl<'a> Additions<'a> {
             "host",
             sandbox,
             Verdict::Allowed,
-            Timestamp::now().as_second() / 60,
+            period_of(Timestamp::now()),
         );
         let sums = self
             .0
@@ -86,9 +90,9 @@ impl<'a> Additions<'a> {
         )?;
         let mut expire = database
             .prepare_cached("DELETE FROM totals WHERE step = ? AND kind = ? AND start < ?")?;
-        for ((kind, sandbox, verdict, minute), names) in self.0 {
+        for ((kind, sandbox, verdict, period), names) in self.0 {
             for (step, kept) in STEPS {
-                let (start, verdict) = (minute * 60 / step * step, verdict.as_str());
+                let (start, verdict) = (period / step * step, verdict.as_str());
                 let mut room = None;
                 for (name, sums) in &names {
                     let [count, sent, received] = sums.map(|sum| sum as i64);
@@ -138,6 +142,7 @@ pub(super) fn shrink(database: &Connection, bytes: i64) -> Result<()> {
 #[derive(Clone, Copy, Default, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Range {
+    Minutes,
     #[default]
     Hour,
     Day,
@@ -149,10 +154,11 @@ impl Range {
     /// The first period's start, the seconds in each, and their number.
     pub fn periods(self, now: Timestamp) -> (i64, i64, i64) {
         let (step, number) = match self {
-            Self::Hour => STEPS[0],
-            Self::Day => STEPS[1],
-            Self::Week => (STEPS[2].0, 28),
-            Self::Month => STEPS[2],
+            Self::Minutes => STEPS[0],
+            Self::Hour => STEPS[1],
+            Self::Day => STEPS[2],
+            Self::Week => (STEPS[3].0, 28),
+            Self::Month => STEPS[3],
         };
         ((now.as_second() / step - number + 1) * step, step, number)
     }

@@ -41,7 +41,8 @@ pub fn concerns(
 fn is_public_suffix(top: &str) -> bool {
     // Asked of a name below it, so that wildcard entries of the list count too.
     let below = format!("any.{top}");
-    psl::suffix(below.as_bytes()).is_some_and(|suffix| suffix.as_bytes().len() >= top.len())
+    psl::suffix(below.as_bytes())
+        .is_some_and(|suffix| suffix.is_known() && suffix.as_bytes().len() >= top.len())
 }
 
 /// The first rule for the very host that a credential was bound to is its intended use.

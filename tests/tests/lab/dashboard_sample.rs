@@ -15,6 +15,12 @@ ask() {
       body: JSON.stringify({ model: "claude", stream: true, tools: [{ name: "bash" }],
         messages: [{ role: "user", content: "Fix the failing test in cart.ts. ".repeat(process.argv[1]) }] }) }).then((r) => r.text())' $1
 }
+# Earlier work, for the chart.
+for turn in $(seq $1); do
+    get "https://registry.npmjs.org/part-$turn?[0-$((RANDOM % 9))]"
+    if ((turn % 7 == 3)); then get 'https://telemetry.example.net/v1/events?[1-2]' -d '{}'; fi
+    sleep 5
+done
 ask 3
 get https://registry.npmjs.org/{react,vite,zod}
 get https://registry.npmjs.org/vite/-/vite-6.0.1.tgz
@@ -37,13 +43,14 @@ fn every_panel_fits_a_wide_and_a_narrow_window() {
         vec![0xff; 790_000],
     );
     lab.serve("registry.npmjs.org/react", " ".repeat(2_400_000));
-    lab.sh(&format!(
+    let turns = env::var_os("CORRAL_PICTURES").map_or(0, |_| 52);
+    let work = format!(
         "git init -q ~/shop; cd ~/shop; corral allow logs.example.com
         export ANTHROPIC_API_KEY=sk-ant-sample-0123456789 GH_TOKEN=sample-0123456789
-        echo {} >work.sh; corral exec -- bash work.sh; corral mode ask",
+        echo {} >work.sh; corral exec -- bash work.sh {turns}; corral mode ask",
         quote(WORK)
-    ))
-    .ok();
+    );
+    run_for(600, lab.command("bash").args(["-ec", &work])).ok();
     let (url, token) = door(lab);
     let page = Browser::start(lab);
     let held = lab.spawn(
@@ -55,7 +62,7 @@ fn every_panel_fits_a_wide_and_a_narrow_window() {
         assert_eq!(page.value(overflow), 0, "{name}");
         page.screenshot(&folder.join(format!("{name}.png")));
     };
-    page.open(&format!("{url}#{token}"));
+    page.open(&format!("{url}?range=minutes#{token}"));
     page.sees(".question", "gitlab.example.com");
     page.sees("#panel", "cdn.playwright.dev");
     picture("dashboard");

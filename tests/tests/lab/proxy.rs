@@ -157,7 +157,7 @@ fn a_companys_proxy_and_its_authority_apply_upstream() {
     let lab = &start(Engine::Podman, &[]);
     let company = "export {http,https}_proxy=http://me:word@proxy.test:3128 no_proxy=direct.test";
     let curl = |url: &str| lab.sh(&format!("{company}; corral exec -- curl -sS {url}"));
-    lab.sh("corral allow --yes '*.test'; corral allow pinned.test --tunnel")
+    lab.sh("corral allow '*.test'; corral allow pinned.test --tunnel")
         .ok();
     curl("https://a.test/never").has("its TLS failed");
     lab.never_witnessed("/never");

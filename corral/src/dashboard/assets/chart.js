@@ -1,7 +1,7 @@
 // Allowed and blocked traffic over time. A click on a bar filters the timeline to its period.
 
 import { byId, go, h, segments, update } from "./dom.js";
-import { bytes, day, minute, number } from "./format.js";
+import { bytes, clock, day, minute, number } from "./format.js";
 import { view } from "./view.js";
 
 /** @import { Overview, Sums } from "./types.js" */
@@ -24,14 +24,15 @@ export function renderChart({ periods, start, step }) {
       h(
         "title",
         {},
-        `${minute(time(place))}: ${number(period.allowed)} allowed, ${number(period.blocked)} blocked, ${bytes(period.sent)} sent, ${bytes(period.received)} received`,
+        `${(step < 60 ? clock : minute)(time(place))}: ${number(period.allowed)} allowed, ${number(period.blocked)} blocked, ${bytes(period.sent)} sent, ${bytes(period.received)} received`,
       ),
       h("rect.slot", { x: place, width: 1, y: 0, height: 100 }),
       h("rect.allowed", { x: place + 0.12, width: 0.76, y: 100 - allowed, height: allowed }),
       h("rect.blocked", { x: place + 0.12, width: 0.76, y: 100 - allowed - blocked, height: blocked }),
     );
   });
-  const label = (/** @type {number} */ part) => (step > 900 ? day : minute)(time(periods.length * part));
+  const label = (/** @type {number} */ part) =>
+    (step > 900 ? day : step < 60 ? clock : minute)(time(periods.length * part));
   /** @type {(name: string, value: string) => Element} */
   const figure = (name, value) => h(`div.figure.${name}`, {}, h("b", {}, value), h("span", {}, name));
   update(
@@ -65,6 +66,7 @@ export function renderChart({ periods, start, step }) {
       ),
     ),
     segments("Range", "range", view.range, [
+      ["minutes", "5 min"],
       ["hour", "1 h"],
       ["day", "24 h"],
       ["week", "7 d"],

@@ -113,7 +113,7 @@ function ruleRow(sandbox, statement) {
       "div",
       {},
       h("code", {}, rule),
-      h("div.dim", {}, notes.filter(Boolean).join(" · ")),
+      h("span.origin", {}, notes.filter(Boolean).join(" · ")),
       about &&
         h(
           "details",

@@ -92,7 +92,10 @@ export function renderTimeline(withSandbox) {
         "button.chip.on",
         { from: "", to: "" },
         { title: "Show all times" },
-        `${minute(+view.from)} – ${minute(+view.to)}  ×`,
+        `${[view.from, view.to]
+          .map(Number)
+          .map(+view.to - +view.from < 60_000 ? clock : minute)
+          .join(" – ")}  ×`,
       ),
     segments("Verdict", "verdict", view.verdict, [
       ["", "All"],
