@@ -58,6 +58,9 @@ pub struct Set {
     /// For every project, not only this one
     #[arg(long)]
     global: bool,
+    /// Keep it in a private file, even where there is a keyring
+    #[arg(long)]
+    no_keyring: bool,
 }
 
 fn hosts(text: &str) -> Result<Hosts, String> {
@@ -104,6 +107,7 @@ impl Set {
             headers,
             parameters,
             global,
+            no_keyring,
         } = self;
         // It is not repeated: `NAME=VALUE` is a likely slip.
         let is_variable = name
@@ -131,8 +135,9 @@ impl Set {
         };
         let value = Value::parse(&read_value(&name)?)?;
         let store = Store(place.paths.secrets((!global).then_some(&place.project)));
-        let kept = match store.set(&name, value, binding.clone())? {
+        let kept = match store.set(&name, value, binding.clone(), !no_keyring)? {
             Kept::Keyring(_) => "the keyring".into(),
+            Kept::File(_) if no_keyring => store.0.display().to_string(),
             Kept::File(_) => format!("{}, since there is no keyring", store.0.display()),
         };
         network::reload(&place.paths)

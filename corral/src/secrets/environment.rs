@@ -13,7 +13,8 @@ use crate::policy::Host;
 #[serde(deny_unknown_fields)]
 pub struct Provider {
     pub variables: Vec<String>,
-    pub name: Option<String>,
+    #[serde(default)]
+    pub names: Vec<String>,
     pub server: Option<String>,
     pub binding: Binding,
 }
@@ -44,7 +45,7 @@ pub fn binding_for(variable: &str) -> Option<&'static Binding> {
 pub fn binding_of(name: &str) -> Option<&'static Binding> {
     providers()
         .iter()
-        .find(|provider| provider.name.as_deref() == Some(name))
+        .find(|provider| provider.names.iter().any(|own| own == name))
         .map(|provider| &provider.binding)
 }
 
@@ -89,5 +90,20 @@ impl Provider {
             value: Value::parse(&variables[name])?,
             binding: self.binding.clone(),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::policy::{HTTPS, Policy};
+
+    #[test]
+    fn each_known_credential_opens_its_own_hosts() {
+        for provider in super::providers() {
+            let binding = &provider.binding;
+            let policy = Policy::new(&[], |host| binding.covers(host), Default::default());
+            let host = binding.hosts[0].single().unwrap();
+            assert!(policy.decide(&host, HTTPS, None).is_ok(), "{host}");
+        }
     }
 }

@@ -1,8 +1,12 @@
 //! The OS keyring, with a time limit: a locked one may wait for a prompt that nobody sees.
 
-use std::{sync::mpsc, thread, time::Duration};
+use std::{
+    sync::{Mutex, mpsc},
+    thread,
+    time::{Duration, Instant},
+};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use keyring::{Entry, Error};
 
 use super::Value;
@@ -14,11 +18,19 @@ fn with_entry<T: Send + 'static>(
     key: &str,
     act: impl FnOnce(Entry) -> keyring::Result<T> + Send + 'static,
 ) -> Result<keyring::Result<T>> {
+    // Just after one wait in vain, further secrets do not each get their own.
+    static GAVE_UP: Mutex<Option<Instant>> = Mutex::new(None);
+    let gave_up = || GAVE_UP.lock().expect("no holder panics");
+    ensure!(
+        gave_up().is_none_or(|time| time.elapsed() > Duration::from_secs(1)),
+        LOCKED
+    );
     let (sender, receiver) = mpsc::channel();
     let key = key.to_owned();
     thread::spawn(move || sender.send(Entry::new("corral", &key).and_then(act)));
     receiver
         .recv_timeout(TIME_LIMIT)
+        .inspect_err(|_| *gave_up() = Some(Instant::now()))
         .map_err(|_| anyhow!(LOCKED))
 }
 

@@ -76,10 +76,17 @@ impl Store {
     }
 
     /// Returns where the value went.
-    pub fn set(&self, name: &str, value: Value, binding: Binding) -> Result<Kept> {
-        let kept = if keyring::exists()? {
+    pub fn set(
+        &self,
+        name: &str,
+        value: Value,
+        binding: Binding,
+        may_use_keyring: bool,
+    ) -> Result<Kept> {
+        let kept = if may_use_keyring && keyring::exists()? {
             let key = format!("{name}/{:016x}", getrandom::u64()?);
-            keyring::set(&key, &value)?;
+            keyring::set(&key, &value)
+                .context("nothing was saved (--no-keyring would use a private file)")?;
             Kept::Keyring(key)
         } else {
             Kept::File(value)

@@ -13,7 +13,8 @@ fn completes_a_turn(lab: &Lab, key: &str, agent_and_arguments: &str) {
         "rm -f made; {key} corral dev {agent_and_arguments} 'RUN:env>made'"
     ))
     .ok()
-    .has("The turn is done.");
+    .has("The turn is done.")
+    .lacks("blocked while");
     assert!(lab.read("made").contains("HOME=/home/agent"));
 }
 
@@ -73,6 +74,11 @@ lab_test! {
         lab.write(lab.home().join(OPENCODE_FILE), &entry);
         completes_a_turn(lab, "", "opencode -- run");
         lab.witnessed(&format!("x-api-key: opencode-{REAL}"));
+
+        let login = format!(r#"{{"openai": {{"type": "oauth", "access": "ended", "refresh": "{REAL}-second", "expires": 1}}}}"#);
+        lab.write(lab.home().join(OPENCODE_FILE), &login);
+        completes_a_turn(lab, "", "opencode -- run --title Turn");
+        assert!(lab.witnessed(&format!("access-from-{REAL}-second")).contains("/backend-api/codex/responses"));
 
         lab.sh("corral stop").ok();
         let token = format!("CLAUDE_CODE_OAUTH_TOKEN=oauth-{REAL}");

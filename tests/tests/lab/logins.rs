@@ -35,7 +35,12 @@ pub fn codex_login(name: &str, life: u64) -> String {
 }
 
 pub fn serve_chatgpt(lab: &Lab) {
-    let accounts = json!({"accounts": [{"id": ACCOUNT}], "default_account_id": ACCOUNT});
+    let account = json!({
+        "id": ACCOUNT,
+        "workspace_backend_origin": "https://chatgpt.com",
+        "account_routing_override": "NO_CONSTRAINT",
+    });
+    let accounts = json!({"accounts": [account], "default_account_id": ACCOUNT});
     lab.serve(
         "chatgpt.com/backend-api/wham/accounts/check.json",
         accounts.to_string(),

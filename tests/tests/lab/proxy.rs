@@ -176,3 +176,60 @@ fn a_companys_proxy_and_its_authority_apply_upstream() {
     assert!(lab.witnessed("/tunnelled").contains(":3128"));
     lab.exec("env").lacks("proxy.test");
 }
+
+/// Each check raises if it fails.
+const ODD_CLIENTS: &str = r#"
+import socket, ssl, time
+def hello_for(host):
+    outbox = ssl.MemoryBIO()
+    try: ssl.create_default_context().wrap_bio(ssl.MemoryBIO(), outbox, server_hostname=host).do_handshake()
+    except ssl.SSLWantReadError: return outbox.read()
+def with_grease_ech(hello):
+    extension = bytes.fromhex('fe0d 003a 00 0001 0001 07 0020') + bytes(32) + bytes([0, 16]) + bytes(16)
+    hello, at = bytearray(hello + extension), 43
+    for width in 1, 2, 1: at += width + int.from_bytes(hello[at:at + width])
+    for start, end in (3, 5), (6, 9), (at, at + 2):
+        hello[start:end] = (int.from_bytes(hello[start:end]) + len(extension)).to_bytes(end - start)
+    return hello
+for host in 'plain.test', 'pinned.test':
+    link, hello = socket.create_connection((host, 443), 20), with_grease_ech(hello_for(host))
+    link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    for at in range(5, len(hello), 100):
+        part = hello[at:at + 100]
+        link.sendall(hello[:3] + len(part).to_bytes(2) + part)
+        time.sleep(0.005)
+    assert link.recv(6, socket.MSG_WAITALL)[::5] == bytes([22, 2]), 'no ServerHello'
+
+try: socket.create_connection(('echo.test', 9), 20).recv(1); raise SystemExit('no reset')
+except ConnectionResetError: pass
+for _ in range(300):
+    with socket.create_connection(('echo.test', 7000), 20) as link:
+        link.sendall(b'a'); assert link.recv(1) == b'a'
+
+# An AAAA and an HTTPS query each get NOERROR with no answer.
+resolver = open('/etc/resolv.conf').read().split()[1]
+for kind in 28, 65:
+    with socket.socket(type=socket.SOCK_DGRAM) as link:
+        link.settimeout(20)
+        link.sendto(bytes.fromhex('0001 0100 0001 0000 0000 0000') + b'\5plain\4test\0' + bytes([0, kind, 0, 1]), (resolver, 53))
+        reply = link.recv(512)
+        assert reply[3] & 15 == 0 and reply[6:8] == bytes(2), reply
+"#;
+
+#[test]
+fn unusual_handshakes_and_many_relays_work_and_leave_nothing_open() {
+    let lab = &start(Engine::Podman, &[]);
+    lab.sh(
+        "for rule in plain.test echo.test:9 echo.test:7000; do corral allow $rule; done
+        corral allow pinned.test --tunnel; corral exec -- true",
+    )
+    .ok();
+    let folder = format!("/proc/{}/fd", lab.pids_matching("corral proxy")[0]);
+    let descriptors = || std::fs::read_dir(&folder).unwrap().count();
+    let before = descriptors();
+    lab.write("odd.py", ODD_CLIENTS);
+    lab.exec("python3 odd.py").ok();
+    eventually("the relays' descriptors are closed", || {
+        descriptors() < before + 20
+    });
+}

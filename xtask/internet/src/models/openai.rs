@@ -29,6 +29,11 @@ fn events(request: &[u8]) -> Vec<Value> {
         let item = next_item(&request);
         let about = |kind| json!({"type": kind, "output_index": 0, "item": item});
         events.push(about("response.output_item.added"));
+        if item["type"] == "message" {
+            events.push(json!({
+                "type": "response.output_text.delta", "item_id": item["id"], "delta": FINAL_TEXT,
+            }));
+        }
         events.push(about("response.output_item.done"));
     }
     response["usage"] = json!({"input_tokens": 1, "output_tokens": 1, "total_tokens": 2});
@@ -47,8 +52,19 @@ fn next_item(request: &Value) -> Value {
             "content": [{"type": "output_text", "text": FINAL_TEXT}],
         });
     }
+    let is_opencode = list(&request["tools"])
+        .iter()
+        .any(|tool| tool["name"] == "bash");
+    let (name, arguments) = if is_opencode {
+        (
+            "bash",
+            json!({"command": command(input), "description": "Do the task"}),
+        )
+    } else {
+        ("exec_command", json!({"cmd": command(input)}))
+    };
     json!({
         "type": "function_call", "id": new_id("fc"), "call_id": new_id("call"),
-        "name": "exec_command", "arguments": json!({"cmd": command(input)}).to_string(),
+        "name": name, "arguments": arguments.to_string(), "status": "completed",
     })
 }
