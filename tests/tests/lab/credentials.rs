@@ -183,6 +183,9 @@ fn a_model_api_fetches_no_url_without_model_fetch() {
     );
     lab.write("talk.py", crate::proxy::WEBSOCKET_CLIENT);
     lab.sh("gzip -k fetch.json").ok();
+    // A zstd frame with one stored block, which holds `{}`.
+    lab.sh(r"printf '\x28\xb5\x2f\xfd\x20\x02\x11\0\0{}' >empty.zst")
+        .ok();
     let post = "-H \"Authorization: Bearer $OPENAI_API_KEY\" https://api.openai.com/v1/responses --data-binary";
     let talk = |message: &str| {
         lab.exec(&format!(
@@ -204,6 +207,13 @@ fn a_model_api_fetches_no_url_without_model_fetch() {
         lab,
         &[(
             &format!(r#"{post} '{{"input":"see https://a.test"}}'"#),
+            "response.completed",
+        )],
+    );
+    curl_each(
+        lab,
+        &[(
+            &format!("{post} @empty.zst -H 'Content-Encoding: zstd'"),
             "response.completed",
         )],
     );

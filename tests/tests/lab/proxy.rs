@@ -29,6 +29,11 @@ fn method_and_path_rules_hold_and_check_says_which_decides() {
                 "https://docs.test/shut",
                 "corral allow 'GET https://docs.test/shut'",
             ),
+            (
+                "-I -w '%{http_code} %{exitcode}' https://docs.test/shut",
+                "403 0",
+            ),
+            ("-I https://docs.test/guide/open", "HTTP/2 200"),
             ("-d a https://docs.test/guide/shut", "no rule allows"),
             ("https://docs.test/guide/inner/shut", "denied by"),
             ("--path-as-is https://docs.test/guide/../shut", "ambiguous"),

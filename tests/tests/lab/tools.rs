@@ -75,7 +75,7 @@ fn uv_cargo_java_grpc_and_psql_work_with_no_setting() {
     .is("from PyPI");
 
     lab.exec(
-        r#"cargo new -q /tmp/crate; cd /tmp/crate; cargo add -q greeting
+        r#"cargo new -q /tmp/app; cd /tmp/app; cargo add -q greeting
         echo 'fn main() { println!("{}", greeting::TEXT) }' >src/main.rs; cargo run -q"#,
     )
     .is("from crates.io");

@@ -13,9 +13,11 @@ pub async fn answer(request: Request, local: SocketAddr) -> Result<Response> {
         "request {local} {}",
         message::lines(&request).join(" | ")
     ));
-    route(request)
+    let is_head = request.method() == hyper::Method::HEAD;
+    let response = route(request)
         .await
-        .or_else(|error| reply(400, TEXT, format!("lab origin: {error:#}\n")))
+        .or_else(|error| reply(400, TEXT, format!("lab origin: {error:#}\n")))?;
+    Ok(response.map(|body| if is_head { message::whole("") } else { body }))
 }
 
 async fn route(request: Request) -> Result<Response> {
