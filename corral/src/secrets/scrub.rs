@@ -54,7 +54,7 @@ impl Scrubber {
         scrubber
     }
 
-    pub(super) fn with(&self, real: &str, shown: &str) -> Self {
+    pub fn with(&self, real: &str, shown: &str) -> Self {
         let mut wider = self.clone();
         wider.add(real, shown);
         wider

@@ -89,17 +89,32 @@ fn every_panel_fits_a_wide_and_a_narrow_window() {
     picture("narrow-request");
 }
 
-/// Distinct requests to 250 hosts, of which every tenth is allowed.
+/// 20,000 distinct requests to 100 hosts, of which every tenth is allowed.
 const FILL: &str = r#"
-import random, socket, sys
+import random, socket
 random.seed(1)
-for round in range(int(sys.argv[1]) // 200):
-    host = f"h{round % 250}.{'no' if round % 10 else 'yes'}.test"
+for round in range(100):
+    host = f"h{round}.{'no' if round % 10 else 'yes'}.test"
     with socket.create_connection((host, 80)) as link:
         paths = (f"/packages/{random.getrandbits(64):x}/{round}-{n}.tgz" for n in range(200))
         heads = "\r\n".join(f"GET {path} HTTP/1.1\r\nHost: {host}\r\n" for path in paths)
         link.sendall(f"{heads}Connection: close\r\n\r\n".encode())
         while link.recv(1 << 20): pass
+"#;
+
+/// Forty-nine more copies of those entries, with their blocks.
+const MULTIPLY: &str = r#"
+import sqlite3, sys
+with sqlite3.connect(sys.argv[1]) as log:
+    entries, blocks = log.execute("SELECT max(id), max(block) FROM entries").fetchone()
+    rest = ", ".join(column[1] for column in log.execute("PRAGMA table_info(entries)").fetchall()[2:])
+    for copy in range(1, 50):
+        entry, block = copy * entries, copy * blocks
+        log.execute(f"INSERT INTO entries SELECT id + {entry}, block + {block}, {rest} FROM entries"
+                    f" WHERE id <= {entries} AND host != 'first.test'")
+        log.execute(f"INSERT INTO blocks SELECT id + {block}, sandbox, verdict, layer, bytes, last_entry + {entry},"
+                    f" earliest, latest, trigrams FROM blocks WHERE id <= {blocks}")
+    print(*log.execute("SELECT count(*) FROM entries").fetchone())
 "#;
 
 /// Milliseconds from typing until the timeline has changed and the next frame begins.
@@ -114,29 +129,31 @@ const FILTER_TIME: &str = "(words) => new Promise((done) => {
     });
 })";
 
-/// `CORRAL_ENTRIES` sets the size of the log. Prints how long the page takes, and judges no time.
+/// Prints how long the page takes, and judges no time.
 #[test]
 #[ignore = "slow tier"]
-fn a_large_log_is_searched_to_its_oldest_entry() {
+fn a_million_entries_are_searched_to_the_oldest() {
     let lab = &start(Engine::Podman, &[]);
-    let entries = env::var("CORRAL_ENTRIES").unwrap_or("20000".into());
     lab.sh("corral allow '*.yes.test'").ok();
     lab.exec("curl -s http://first.test/needle").ok();
     run_for(
         1200,
         lab.command("corral")
-            .args(["exec", "--", "python3", "-c", FILL, &entries]),
+            .args(["exec", "--", "python3", "-c", FILL]),
     )
     .ok();
+    lab.sh("corral proxy stop").ok();
+    let entries = lab
+        .sh(&format!(
+            "python3 -c {} ~/.local/state/corral/audit/log.sqlite",
+            quote(MULTIPLY)
+        ))
+        .ok();
+    assert!(entries.out().parse::<u32>().unwrap() >= 1_000_000);
     let (url, token) = door(lab);
     let page = Browser::start(lab);
     page.open(&format!("{url}#{token}"));
     page.sees("#rows", ".tgz");
-    println!(
-        "newest row: {}; {}",
-        page.value("document.querySelector('#rows .row').id"),
-        page.text("#footer")
-    );
 
     let mut first_views = Vec::new();
     for _ in 0..5 {

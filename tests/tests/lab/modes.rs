@@ -25,11 +25,11 @@ fn waits(lab: &Lab, text: &str) {
 fn ask_mode_holds_a_connection_until_the_user_answers() {
     let lab = &start(Engine::Podman, &[]);
     let desktop = desktop(lab);
-    lab.exec("for n in 1 1 2 3 4 5; do curl -s 'https://noisy'$n'.test/<b>' >/dev/null; done")
+    lab.exec("for n in 1 1 2 3 4 5; do curl -s https://noisy$n.test/ -A '<b>' >/dev/null; done")
         .ok();
     desktop.wait_for("blocked noisy3.test:443");
     desktop.wait_for("To allow it: corral allow noisy1.test");
-    desktop.wait_for("curl -s https://noisy1.test/&lt;b&gt;");
+    desktop.wait_for("curl -s https://noisy1.test/ -A &lt;b&gt;");
 
     lab.sh("corral mode ask").ok().is("ask");
     let held = lab

@@ -122,10 +122,11 @@ impl Draft {
     }
 
     pub(super) fn finish(self, entry: &Bound, duration: Duration) -> Exchange {
-        let (secrets, body_limit) = (&self.secrets, &self.body_limit);
+        let heads = self.sides.each_ref().map(|side| &side.headers);
+        let secrets = &redact::widened(&self.secrets, self.uri.query().unwrap_or_default(), heads);
         let [request, response] = self.sides.map(|side| {
             let whole = side.size == side.body.len() as u64;
-            let (body, complete) = decode(&side.headers, side.body, *body_limit);
+            let (body, complete) = decode(&side.headers, side.body, self.body_limit);
             Message {
                 headers: redact::headers(&side.headers, secrets),
                 size: side.size,

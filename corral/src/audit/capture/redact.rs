@@ -4,12 +4,12 @@ use std::{borrow::Cow, sync::LazyLock};
 
 use hyper::{
     HeaderMap,
-    header::{COOKIE, LOCATION, REFERER, SEC_WEBSOCKET_PROTOCOL, SET_COOKIE},
+    header::{COOKIE, HeaderName, LOCATION, REFERER, SEC_WEBSOCKET_PROTOCOL, SET_COOKIE},
 };
 use percent_encoding::percent_decode_str;
 use regex::bytes::Regex;
 
-use crate::secrets::{Scrubber, is_credential_header, is_credential_parameter};
+use crate::secrets::{PLACEHOLDER_START, Scrubber, is_credential_header, is_credential_parameter};
 
 const HIDDEN: &str = "[redacted]";
 
@@ -48,20 +48,67 @@ fn text(raw: &[u8], secrets: &Scrubber) -> String {
     String::from_utf8_lossy(&bytes(raw.into(), secrets)).into_owned()
 }
 
+const URL_SEPARATORS: [char; 4] = ['?', '&', ';', '#'];
+
+/// The name and value of a field of a URL, if that is a credential.
+fn hidden_field(field: &str) -> Option<(&str, &str)> {
+    field.split_once('=').filter(|(name, _)| {
+        let name = percent_decode_str(name).decode_utf8_lossy();
+        is_credential_parameter(&name) || ["sig", "jwt", "code"].contains(&&*name)
+    })
+}
+
+fn is_hidden_header(name: &HeaderName) -> bool {
+    is_credential_header(name.as_str())
+        || [COOKIE, SET_COOKIE, SEC_WEBSOCKET_PROTOCOL].contains(name)
+}
+
+/// Also hides the credentials of this exchange's heads wherever else they occur, since a server may echo them.
+pub fn widened<'a>(
+    secrets: &'a Scrubber,
+    query: &str,
+    heads: [&HeaderMap; 2],
+) -> Cow<'a, Scrubber> {
+    const MOST: usize = 32;
+    // A shorter one would be found all over ordinary text.
+    const SHORTEST: usize = 8;
+    let in_headers = heads
+        .into_iter()
+        .flatten()
+        .filter(|(name, _)| is_hidden_header(name))
+        .flat_map(|(name, value)| {
+            // What follows a new cookie is its attributes.
+            let parts = value
+                .to_str()
+                .unwrap_or_default()
+                .split(';')
+                .take(if name == SET_COOKIE { 1 } else { MOST });
+            parts.filter_map(|part| part.trim_end_matches('=').rsplit([' ', '=']).next())
+        });
+    let in_query = query
+        .split(URL_SEPARATORS)
+        .filter_map(hidden_field)
+        .map(|(_, value)| value);
+    let values = in_headers
+        .chain(in_query)
+        .filter(|value| value.len() >= SHORTEST && !value.starts_with(PLACEHOLDER_START));
+    values
+        .take(MOST)
+        .fold(Cow::Borrowed(secrets), |secrets, value| {
+            Cow::Owned(secrets.with(value, HIDDEN))
+        })
+}
+
 pub fn url(raw: &str, secrets: &Scrubber) -> String {
     let field = |field: &str| {
-        let pair = field.trim_end_matches(['?', '&', ';', '#']);
-        let hides = |name: &str| {
-            let name = percent_decode_str(name).decode_utf8_lossy();
-            is_credential_parameter(&name) || ["sig", "jwt", "code"].contains(&&*name)
-        };
-        match pair.split_once('=') {
-            Some((name, _)) if hides(name) => format!("{name}={HIDDEN}{}", &field[pair.len()..]),
-            _ => field.into(),
-        }
+        let pair = field.trim_end_matches(URL_SEPARATORS);
+        hidden_field(pair).map_or_else(
+            || field.into(),
+            |(name, _)| format!("{name}={HIDDEN}{}", &field[pair.len()..]),
+        )
     };
     text(
-        raw.split_inclusive(['?', '&', ';', '#'])
+        raw.split_inclusive(URL_SEPARATORS)
             .map(field)
             .collect::<String>()
             .as_bytes(),
@@ -71,9 +118,7 @@ pub fn url(raw: &str, secrets: &Scrubber) -> String {
 
 pub fn headers(headers: &HeaderMap, secrets: &Scrubber) -> Vec<(String, String)> {
     let pairs = headers.iter().map(|(name, value)| {
-        let value = if is_credential_header(name.as_str())
-            || [COOKIE, SET_COOKIE, SEC_WEBSOCKET_PROTOCOL].contains(name)
-        {
+        let value = if is_hidden_header(name) {
             HIDDEN.into()
         } else if name == LOCATION || name == REFERER {
             url(&String::from_utf8_lossy(value.as_bytes()), secrets)
