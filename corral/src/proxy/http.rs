@@ -140,17 +140,9 @@ async fn serve_http2(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
 ) -> Result<(), Option<Refusal>> {
     let own = connection.clone();
-    let service = service_fn(move |request: hyper::Request<_>| {
-        let is_head = request.method() == hyper::Method::HEAD;
+    let service = service_fn(move |request| {
         let answer = exchange::answer(own.clone(), request);
-        async move {
-            let mut response = answer.await;
-            // hyper leaves out a HEAD's body only in HTTP/1, and clients reset a stream with one.
-            if is_head {
-                *response.body_mut() = hudsucker::Body::empty().into();
-            }
-            Ok::<_, Infallible>(response)
-        }
+        async { Ok::<_, Infallible>(answer.await) }
     });
     let mut builder = http2::Builder::new(TokioExecutor::new());
     builder
