@@ -1,7 +1,16 @@
 //! Capture presets, redaction, HAR, and the bytes that the log counts.
 
-use corral_tests::{Engine, Lab, Shell, start};
+use corral_tests::{Engine, Lab, Shell, eventually, start};
 use serde_json::Value;
+
+const WEBSOCKET: &str = r#"python3 -c '
+import socket
+link = socket.create_connection(("ws.test", 80))
+link.sendall(b"GET /ws HTTP/1.1\r\nHost: ws.test\r\nConnection: upgrade\r\nUpgrade: websocket\r\n"
+             b"Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n\r\n")
+assert b" 101 " in link.recv(4096)
+link.sendall(b"\x82\xfe" + (50000).to_bytes(2, "big") + bytes(50004))
+assert len(link.makefile("rb").read(50004)) == 50004'"#;
 
 fn captured(lab: &Lab, options: &str) -> Vec<Value> {
     let har = lab
@@ -134,6 +143,16 @@ fn presets_choose_what_is_recorded_and_no_credential_is_stored() {
         .ok()
         .has("RECEIVED")
         .has("3.00 MB");
+    lab.sh("corral allow ws.test").ok();
+    lab.exec(WEBSOCKET).ok();
+    eventually("the WebSocket is counted", || {
+        let sums = lab
+            .sh("corral log --summary --json --host ws.test")
+            .json_lines();
+        ["sent", "received"]
+            .iter()
+            .all(|way| (50_000..51_000).contains(&bytes(&sums[0], way)))
+    });
     lab.sh("corral log --since 2999-01-01").ok().is("");
     lab.sh("corral log --since yesterday")
         .fails()

@@ -173,7 +173,16 @@ fn the_page_shows_traffic_and_steers_it() {
     );
     assert_eq!(page.errors(), [] as [serde_json::Value; 0]);
 
-    lab.sh("corral proxy stop").ok();
+    // A proxy that is killed takes such a request with it, and the next one counts that.
+    page.sees("#footer", "No events lost");
+    let mut slow = lab.spawn_exec("curl -fsS -T - https://a.test/upload/lost");
+    slow.send("begun");
+    page.sees(".row:has(.spinner)", "a.test/upload/lost");
+    xtask::command::signal("KILL", &lab.pids_matching("corral proxy"));
+    slow.finish().fails();
+    page.sees("#footer", "1 event lost");
+
+    lab.sh("corral stop; corral proxy stop").ok();
     page.sees("#link", "Reconnecting");
     lab.exec("curl -fsS https://a.test/again").ok();
     page.sees("#rows", "a.test/again");
