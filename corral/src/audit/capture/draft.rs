@@ -80,35 +80,37 @@ impl Draft {
             room: room.clone(),
             bytes: 0,
         };
-        let values: usize = request.headers().values().map(|value| value.len()).sum();
         let target = request
             .uri()
             .path_and_query()
             .map_or(0, |target| target.as_str().len());
-        held.grow(HEAD_BYTES + values + target).then(|| {
-            Box::new(Self {
-                method: request.method().clone(),
-                uri: request.uri().clone(),
-                version: request.version(),
-                status: 0,
-                wait: Duration::ZERO,
-                sides: [
-                    Side {
-                        headers: request.headers().clone(),
-                        ..Side::default()
-                    },
-                    Side::default(),
-                ],
-                secrets,
-                body_limit,
-                held,
+        held.grow(HEAD_BYTES + size(request.headers()) + target)
+            .then(|| {
+                Box::new(Self {
+                    method: request.method().clone(),
+                    uri: request.uri().clone(),
+                    version: request.version(),
+                    status: 0,
+                    wait: Duration::ZERO,
+                    sides: [
+                        Side {
+                            headers: request.headers().clone(),
+                            ..Side::default()
+                        },
+                        Side::default(),
+                    ],
+                    secrets,
+                    body_limit,
+                    held,
+                })
             })
-        })
     }
 
     pub fn answer<B>(&mut self, response: &Response<B>, wait: Duration) {
         (self.status, self.wait) = (response.status().as_u16(), wait);
-        self.sides[Direction::Received as usize].headers = response.headers().clone();
+        if self.held.grow(size(response.headers())) {
+            self.sides[Direction::Received as usize].headers = response.headers().clone();
+        }
     }
 
     pub fn append(&mut self, direction: Direction, piece: &[u8]) {
@@ -154,6 +156,10 @@ impl Draft {
             response,
         }
     }
+}
+
+fn size(headers: &HeaderMap) -> usize {
+    headers.values().map(|value| value.len()).sum()
 }
 
 /// As much of the body as can be read, and whether that is all. What cannot be read cannot be
