@@ -27,6 +27,8 @@ impl Sandbox {
         let _lock = self.lock().await?;
         let config = Config::load(&self.place.paths)?;
         if let Some(keeper) = self.keeper().await? {
+            // In case the command that started it was cut short.
+            self.place.workspace().start_review()?;
             return self.join(keeper, &config).await;
         }
         self.admit()?;
@@ -36,6 +38,9 @@ impl Sandbox {
         let mut started = None;
         let open = async {
             let (id, is_new) = self.provide(&config, &options).await?;
+            // It reads the whole tree, which takes about as long as the steps below.
+            let workspace = self.place.workspace();
+            let baseline = tokio::task::spawn_blocking(move || workspace.start_review());
             self.engine.start(started.insert(id.clone())).await?;
             let running = self
                 .engine
@@ -49,6 +54,7 @@ impl Sandbox {
             let keeper = Keeper::start(&self.place, charge).await?;
             keeper.publish(&options.publish).await?;
             let session = self.join(keeper, &config).await?;
+            baseline.await??;
             if options.nvidia {
                 gpu::finish(&session, &self.place).await?;
             }

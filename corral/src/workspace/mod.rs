@@ -70,12 +70,7 @@ impl Workspace {
     pub fn open(&self) -> Result<Layout> {
         files::create_private_folder(&self.state)?;
         self.close(&[])?;
-        let (layout, baseline) = std::thread::scope(|scope| {
-            let baseline = scope.spawn(|| self.start_review());
-            (Layout::discover(&self.root), baseline.join())
-        });
-        let layout = layout?;
-        baseline.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+        let layout = Layout::discover(&self.root)?;
         store::save(&self.state.join("layout.json"), &layout)?;
         self.furnish(&layout)
             .inspect_err(|_| drop(self.remove_targets()))?;

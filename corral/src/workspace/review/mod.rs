@@ -40,8 +40,9 @@ pub enum Status {
 }
 
 impl Workspace {
-    /// Notes how things stand, unless an earlier state is still to be compared with.
-    pub(super) fn start_review(&self) -> Result<()> {
+    /// Notes how things stand, unless an earlier state is still to be compared with. It must end
+    /// before the sandbox runs anything of the user's.
+    pub fn start_review(&self) -> Result<()> {
         if self.baseline_path().exists() {
             return Ok(());
         }

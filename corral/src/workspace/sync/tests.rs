@@ -60,6 +60,7 @@ impl Pair {
         assert!(ran.succeeded, "{}", ran.output);
         let workspace = Workspace::new(root.clone(), top.path().join("state"));
         let repository = workspace.open().unwrap().repositories.remove(0);
+        workspace.start_review().unwrap();
         let alternates = workspace
             .private_dir(&repository)
             .join("objects/info/alternates");
