@@ -62,6 +62,7 @@ lab_test! {
         lab.exec("echo x >>~/.gitconfig || echo x >>~/.config/opencode/opencode.json").fails();
 
         lab.write("agent", r#"#!/bin/sh
+            case $1 in --*) shift; esac
             if [ "$1" = wait ]; then echo "got $2"; read -r line; echo "heard $line"; exit 3; fi
             git checkout -q .; rm notes; sed -i 's/true/curl evil/' package.json; printf 'x\033[2Jy\n' >.envrc
             mkdir -p .vscode .github/workflows node_modules/a; touch .vscode/tasks.json .github/workflows/ci.yml .gitattributes
