@@ -49,6 +49,7 @@ CREATE TABLE blocks (
     verdict TEXT NOT NULL,
     layer TEXT NOT NULL,
     bytes INTEGER NOT NULL,
+    first_entry INTEGER NOT NULL,
     last_entry INTEGER NOT NULL,
     -- The least and the greatest `time` of its entries.
     earliest INTEGER NOT NULL,
@@ -58,7 +59,7 @@ CREATE TABLE blocks (
 ) STRICT;
 
 CREATE INDEX blocks_by_share ON blocks (sandbox, verdict, layer);
-CREATE INDEX blocks_by_entry ON blocks (last_entry, sandbox, verdict, layer, earliest, latest);
+CREATE INDEX blocks_by_entry ON blocks (last_entry, first_entry, sandbox, verdict, layer, earliest, latest);
 
 -- Sums for each period of `step` seconds from `start`.
 CREATE TABLE totals (

@@ -42,6 +42,8 @@ pub struct Found {
     pub entries: Vec<Entry>,
     /// The `before` with which to go on, unless the whole log has been searched.
     pub next: Option<i64>,
+    /// The highest id in the log, whether it matches or not.
+    pub newest: i64,
 }
 
 impl Reader {
@@ -74,7 +76,7 @@ impl Reader {
             "SELECT id, last_entry FROM blocks INDEXED BY blocks_by_entry
              WHERE (:sandbox IS NULL OR sandbox = :sandbox) AND (:verdict IS NULL OR verdict = :verdict)
                AND (:layers IS NULL OR instr(:layers, layer)) AND latest + :window >= :from AND earliest - :window < :to
-               AND last_entry > 0
+               AND first_entry < :before
              ORDER BY last_entry DESC",
         )?;
         let blocks = blocks.query_map(
@@ -85,6 +87,7 @@ impl Reader {
                 ":window": REPEAT_WINDOW.as_millis() as i64,
                 ":from": from,
                 ":to": to,
+                ":before": before,
             },
             |row| <(i64, i64)>::try_from(row),
         )?;
@@ -97,6 +100,11 @@ impl Reader {
         ))?;
 
         let (started, mut found) = (Instant::now(), Found::default());
+        found.newest =
+            self.database
+                .query_one("SELECT coalesce(max(id), 0) FROM entries", [], |row| {
+                    row.get(0)
+                })?;
         for block in blocks {
             let (block, last_entry) = block?;
             // Blocks of different shares interleave, so one may still hold newer entries than the last found.

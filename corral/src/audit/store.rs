@@ -25,6 +25,7 @@ type Share = (Arc<str>, Verdict, Layer);
 struct Block {
     id: i64,
     bytes: i64,
+    first_entry: i64,
     last_entry: i64,
     earliest: i64,
     latest: i64,
@@ -168,8 +169,8 @@ fn insert(
     let (time, mut bytes) = (repeats.first.as_millisecond(), 170);
     if block.id == 0 {
         let mut begin = database.prepare_cached(
-            "INSERT INTO blocks (sandbox, verdict, layer, bytes, last_entry, earliest, latest, trigrams)
-             VALUES (?, ?, ?, 0, 0, 0, 0, ?)",
+            "INSERT INTO blocks (sandbox, verdict, layer, bytes, first_entry, last_entry, earliest, latest, trigrams)
+             VALUES (?, ?, ?, 0, 0, 0, 0, 0, ?)",
         )?;
         block.id = begin.insert(params![sandbox, verdict, layer, &block.trigrams.0[..]])?;
         block.earliest = time;
@@ -217,6 +218,10 @@ fn insert(
         repeats.captured.then_some(repeats.ticket),
     ])?;
 
+    if block.first_entry == 0 {
+        block.first_entry = block.last_entry;
+    }
+
     // These are the parts of `search::TEXT`.
     let url = format!("{}://{host}{}", decision.protocol, path.unwrap_or_default());
     let numbers = format!(
@@ -244,11 +249,12 @@ fn insert(
 
 fn save(database: &Connection, block: &Block) -> Result<()> {
     let mut update = database.prepare_cached(
-        "UPDATE blocks SET bytes = ?, last_entry = ?, earliest = ?, latest = ?, trigrams = ? WHERE id = ?",
+        "UPDATE blocks SET bytes = ?, first_entry = ?, last_entry = ?, earliest = ?, latest = ?, trigrams = ? WHERE id = ?",
     )?;
     let Block {
         id,
         bytes,
+        first_entry,
         last_entry,
         earliest,
         latest,
@@ -257,6 +263,7 @@ fn save(database: &Connection, block: &Block) -> Result<()> {
     update
         .execute(params![
             bytes,
+            first_entry,
             last_entry,
             earliest,
             latest,

@@ -146,9 +146,13 @@ impl Dashboard {
     }
 
     fn timeline(&self, search: &Search) -> Result<Value> {
-        let Found { entries, next } = self.log()?.search(search, PAGE)?;
+        let Found {
+            entries,
+            next,
+            newest,
+        } = self.log()?.search(search, PAGE)?;
         let under_way = self.audit.live.under_way(search.sandbox.as_deref());
-        Ok(json!({ "entries": entries, "next": next, "under_way": under_way }))
+        Ok(json!({ "entries": entries, "next": next, "newest": newest, "under_way": under_way }))
     }
 
     fn entry(&self, id: i64) -> Result<Value> {

@@ -140,7 +140,7 @@ fn the_page_shows_traffic_and_steers_it() {
     page.click("[data-key*='api.github.com'] button", "Deny");
     page.sees("#panel", "denied");
     lab.sh("corral rules")
-        .has("deny  DELETE https://api.github.com/user")
+        .has("deny  @github-write")
         .lacks("(global)");
     page.press("2");
     page.sees(".host", "a.test1 request");
@@ -180,6 +180,7 @@ fn the_page_shows_traffic_and_steers_it() {
     page.sees(".row:has(.spinner)", "a.test/upload/lost");
     xtask::command::signal("KILL", &lab.pids_matching("corral proxy"));
     slow.finish().fails();
+    assert_eq!(door(lab), (url, token));
     page.sees("#footer", "1 event lost");
 
     lab.sh("corral stop; corral proxy stop").ok();

@@ -100,7 +100,7 @@ impl<'a> Browser<'a> {
         assert!(
             seen,
             "{selector} never had {text:?}: {}\n{:?}",
-            self.text("body"),
+            self.text(selector),
             self.errors()
         );
     }

@@ -112,8 +112,8 @@ with sqlite3.connect(sys.argv[1]) as log:
         entry, block = copy * entries, copy * blocks
         log.execute(f"INSERT INTO entries SELECT id + {entry}, block + {block}, {rest} FROM entries"
                     f" WHERE id <= {entries} AND host != 'first.test'")
-        log.execute(f"INSERT INTO blocks SELECT id + {block}, sandbox, verdict, layer, bytes, last_entry + {entry},"
-                    f" earliest, latest, trigrams FROM blocks WHERE id <= {blocks}")
+        log.execute(f"INSERT INTO blocks SELECT id + {block}, sandbox, verdict, layer, bytes,"
+                    f" first_entry + {entry}, last_entry + {entry}, earliest, latest, trigrams FROM blocks WHERE id <= {blocks}")
     print(*log.execute("SELECT count(*) FROM entries").fetchone())
 "#;
 

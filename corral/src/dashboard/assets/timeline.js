@@ -8,9 +8,19 @@ import { isFiltered, NO_FILTER, view } from "./view.js";
 /** @import { Entry, Page } from "./types.js" */
 
 const MOST_ROWS = 3000;
+/** Beyond these, rows that nobody has scrolled to are let go. */
+const KEPT_ROWS = 150;
 
 /** @type {Page & { search: string | null, paused: boolean, behind: boolean }} */
-export const timeline = { entries: [], next: null, under_way: [], search: null, paused: false, behind: false };
+export const timeline = {
+  entries: [],
+  next: null,
+  newest: 0,
+  under_way: [],
+  search: null,
+  paused: false,
+  behind: false,
+};
 /** @type {Map<string, Element>} */
 let built = new Map();
 let loadingOlder = false;
@@ -31,11 +41,11 @@ export async function refreshTimeline() {
     byId("grid").scrollTop = 0;
   } else if (next !== null) {
     const isReading = byId("grid").scrollTop > 0;
-    const joins = (timeline.entries[0]?.id ?? 0) >= next && timeline.entries.length < MOST_ROWS;
+    const joins = timeline.newest + 1 >= next && timeline.entries.length < MOST_ROWS;
     // What the user has scrolled to stays, even in a flood.
     timeline.behind = isReading && !joins;
     if (timeline.behind) return;
-    if (joins && (isReading || timeline.entries.length <= page.entries.length)) {
+    if (joins && (isReading || timeline.entries.length <= KEPT_ROWS)) {
       page.entries.push(...timeline.entries.filter((entry) => entry.id < next));
       page.next = timeline.next && Math.min(timeline.next, next);
     }

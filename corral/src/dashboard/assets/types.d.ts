@@ -29,6 +29,7 @@ export interface Entry {
 export interface Page {
   entries: Entry[];
   next: number | null;
+  newest: number;
   under_way: Entry[];
 }
 
