@@ -136,12 +136,8 @@ fn a_million_entries_are_searched_to_the_oldest() {
     let lab = &start(Engine::Podman, &[]);
     lab.sh("corral allow '*.yes.test'").ok();
     lab.exec("curl -s http://first.test/needle").ok();
-    run_for(
-        1200,
-        lab.command("corral")
-            .args(["exec", "--", "python3", "-c", FILL]),
-    )
-    .ok();
+    lab.write("fill.py", FILL);
+    lab.exec("python3 fill.py").ok();
     lab.sh("corral proxy stop").ok();
     let entries = lab
         .sh(&format!(
