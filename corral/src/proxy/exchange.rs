@@ -46,7 +46,8 @@ pub async fn answer(
         .await;
     let meter = entry.meter();
     let request = tap::request(&connection, request, &meter);
-    let response = match forward(&connection, number, request, &mut entry).await {
+    let is_head = request.method() == Method::HEAD && request.version() == Version::HTTP_2;
+    let mut response = match forward(&connection, number, request, &mut entry).await {
         Ok(response) => response,
         Err(Stop::Refused(refusal)) => {
             let response = response::refusal(&connection.host, &entry, &refusal);
@@ -65,6 +66,10 @@ pub async fn answer(
             )
         }
     };
+    // hyper leaves out a HEAD's body only in HTTP/1, and clients reset a stream that has one.
+    if is_head {
+        *response.body_mut() = Body::empty().into();
+    }
     entry.status = Some(response.status().as_u16());
     tap::response(response, meter)
 }
