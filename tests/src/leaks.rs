@@ -60,6 +60,7 @@ pub fn assert_no_real_secret(lab: &Lab) {
         .has("/environ")
         .has("/etc/passwd");
     lab.sh("corral log --json").has("allowed").lacks(REAL);
+    lab.sh("corral export --har").ok().lacks(REAL);
     let stored = "~/.local/state/corral ~/.config/corral ~/.cache/corral";
     lab.sh(&format!(
         "grep -rsl --exclude-dir=secrets --exclude-dir=agents {REAL} {stored} || true"

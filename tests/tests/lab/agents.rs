@@ -45,6 +45,7 @@ fn works_from_its_prompt(lab: &Lab, key: &str, agent: &str, prompt: &str) {
 
 lab_test! {
     fn claude_and_codex_each_complete_a_turn(lab) {
+        lab.sh("corral capture all").ok();
         completes_a_turn(lab, &anthropic_key(), "claude -- -p");
         assert!(lab.witnessed("POST /v1/messages").contains(&format!("x-api-key: sk-ant-{REAL}")));
 

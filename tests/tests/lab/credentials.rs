@@ -59,7 +59,7 @@ fn a_secret_goes_only_to_its_own_place_and_never_comes_back() {
         &format!("two/{REAL}"),
         "--host api.test --header x-odd --param sig --global",
     );
-    lab.sh("corral allow api.test; corral allow other.test")
+    lab.sh("corral allow api.test; corral allow other.test; corral capture all")
         .ok();
     let (bearer, shown) = (
         "-H \"Authorization: Bearer $KEY\"",
@@ -170,6 +170,8 @@ fn a_secret_goes_only_to_its_own_place_and_never_comes_back() {
     running.send("removed\n");
     running.finish().has(foreign);
     lab.never_witnessed("/echo/removed");
+    lab.sh("corral export --har")
+        .has("x-reflected-authorization");
     assert_no_real_secret(lab);
 }
 
