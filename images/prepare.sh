@@ -45,7 +45,7 @@ for agent in opencode claude codex; do
     [ -e "/usr/local/bin/$agent" ] || ln -sf "/opt/corral/agents/bin/$agent" "/usr/local/bin/$agent"
 done
 
-# Defaults for the agents. Codex's live search, apps and plugins would only be blocked.
+# Defaults for the agents. Codex's live search, apps, plugins and model discovery would only be blocked.
 mkdir -p /etc/codex /etc/claude-code
 [ -e /etc/codex/config.toml ] || cat >/etc/codex/config.toml <<'END'
 approval_policy = "never"
@@ -53,7 +53,7 @@ sandbox_mode = "danger-full-access"
 web_search = "cached"
 check_for_update_on_startup = false
 analytics.enabled = false
-features = { apps = false, plugins = false, daemon_updates = false }
+features = { apps = false, plugins = false, daemon_updates = false, api_key_model_discovery = false }
 projects."/workspace".trust_level = "trusted"
 END
 [ -e /etc/claude-code/managed-settings.json ] || cat >/etc/claude-code/managed-settings.json <<'END'
