@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// Of each list of layers, so that a flood in one hides nothing of the others.
-const MOST_ENTRIES: usize = 600;
+const MOST_ENTRIES: usize = 300;
 const MOST_GROUPS: usize = 100;
 const MOST_COMMANDS: usize = 3;
 

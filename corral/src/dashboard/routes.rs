@@ -19,7 +19,7 @@ use crate::{
     settings::config::Config,
 };
 
-const PAGE: usize = 150;
+const PAGE: usize = 80;
 const MOST_QUESTIONS: usize = 64;
 const MAX_BODY: usize = 64 << 10;
 const WAIT_TIME: Duration = Duration::from_secs(25);

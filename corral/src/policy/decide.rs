@@ -1,5 +1,8 @@
 //! The rules in force, and the decision.
 
+mod modes;
+mod pushes;
+
 use std::{collections::HashMap, fmt, sync::Arc};
 
 use ipnet::IpNet;
@@ -11,9 +14,9 @@ use super::{
     groups::{Check, Group, Permit, groups},
     host::{Host, Hosts, Name},
     path,
-    push::{Push, Repository},
+    push::Push,
     rule::{Rule, Traffic, is_web},
-    steering::{LEARNED, Steering, is_model_api},
+    steering::Steering,
 };
 
 /// The method that rules see for a WebSocket upgrade.
@@ -181,42 +184,6 @@ impl Policy {
         }
     }
 
-    pub fn steered(self, steering: Steering, with_credentials: Vec<Hosts>) -> Self {
-        let rule = |_| InForce {
-            traffic: Traffic::to(&Host::Address([0; 4].into()), 0),
-            effect: Effect::Allow,
-            options: Options::default(),
-            written: Arc::default(),
-            label: LEARNED.into(),
-        };
-        Self {
-            learning: steering
-                .learn_until
-                .map(rule)
-                .map(|rule| (rule, with_credentials)),
-            steering,
-            ..self
-        }
-    }
-
-    pub fn steering(&self) -> &Steering {
-        &self.steering
-    }
-
-    /// Whether the mode decides: no rule is about this host and port.
-    pub fn is_undecided(&self, host: &Host, port: u16) -> bool {
-        !self.about(host).any(|rule| rule.covers_port(port)) && !is_model_api(host)
-    }
-
-    fn learned(&self, host: &Host, port: u16) -> Option<&InForce> {
-        let (rule, closed) = self.learning.as_ref()?;
-        let is_public = matches!(host, Host::Name(name) if name.as_str() != Name::USER_HOST);
-        (is_public
-            && self.is_undecided(host, port)
-            && !closed.iter().any(|hosts| hosts.contains(host)))
-        .then_some(rule)
-    }
-
     fn index(&mut self, statement: &Statement) {
         let Statement {
             effect,
@@ -373,59 +340,6 @@ impl Policy {
                 Check::Push => true,
             }),
         })
-    }
-
-    /// Decides one ref of a push. `own` says that the host's repository has this remote.
-    pub fn decide_push(
-        &self,
-        repository: &Repository,
-        full_ref: &str,
-        own: bool,
-        deleted: bool,
-        default_ref: &str,
-    ) -> Result<(), Refusal> {
-        let rules = |wanted| {
-            self.pushes.iter().filter(move |(effect, push)| {
-                *effect == wanted && push.covers(repository, full_ref)
-            })
-        };
-        if let Some((_, push)) = rules(Effect::Deny).next() {
-            return Err(Refusal::new(format!("denied by '{push}'")));
-        }
-        if rules(Effect::Allow).any(|(_, push)| push.refs.is_some()) {
-            return Ok(());
-        }
-        let branch = full_ref.strip_prefix("refs/heads/");
-        let by_name = format!("push {repository}:{}", branch.unwrap_or(full_ref));
-        if branch.is_none() {
-            Err(Refusal::allowed_by(
-                "only branches can be pushed",
-                by_name,
-                "",
-            ))
-        } else if deleted {
-            Err(Refusal::allowed_by("this deletes a branch", by_name, ""))
-        } else if full_ref == default_ref {
-            Err(Refusal::allowed_by(
-                "this is the default branch",
-                by_name,
-                "",
-            ))
-        } else if rules(Effect::Allow).next().is_some() || (own && self.permits(Permit::Push)) {
-            Ok(())
-        } else if own {
-            Err(Refusal::allowed_by(
-                "pushing is not allowed",
-                "@github-push",
-                "",
-            ))
-        } else {
-            Err(Refusal::allowed_by(
-                format!("{repository} is not a remote of this repository"),
-                format!("push {repository}"),
-                "",
-            ))
-        }
     }
 }
 

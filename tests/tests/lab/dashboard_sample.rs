@@ -151,6 +151,23 @@ fn a_million_entries_are_searched_to_the_oldest() {
     page.open(&format!("{url}#{token}"));
     page.sees("#rows", ".tgz");
 
+    let served = |path: &str| {
+        let curl = format!(
+            "curl -fsS -o /dev/null -w '%{{time_total}} ' -H 'Authorization: Bearer {token}' '{url}api/{path}'"
+        );
+        println!(
+            "{path}, in seconds: {}",
+            lab.sh(&[curl.as_str(); 5].join("\n")).ok().out()
+        );
+    };
+    for path in [
+        "overview",
+        "timeline",
+        "timeline?words=h17.no.test",
+        "timeline?words=nowhere",
+    ] {
+        served(path);
+    }
     let mut first_views = Vec::new();
     for _ in 0..5 {
         page.open(&url);
@@ -177,7 +194,7 @@ fn a_million_entries_are_searched_to_the_oldest() {
         });
         println!("filter {words:?}: {}", times.join(" "));
     }
-    page.sees("#rows", "first.test/needle");
+    page.sees("#rows", "first.test:80/needle");
 
     page.open(&url);
     page.value(

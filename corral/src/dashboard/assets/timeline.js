@@ -9,7 +9,7 @@ import { isFiltered, NO_FILTER, view } from "./view.js";
 
 const MOST_ROWS = 3000;
 /** Beyond these, rows that nobody has scrolled to are let go. */
-const KEPT_ROWS = 150;
+const KEPT_ROWS = 200;
 
 /** @type {Page & { search: string | null, paused: boolean, behind: boolean }} */
 export const timeline = {
@@ -151,7 +151,7 @@ function row(entry, withSandbox) {
   return h(
     `div.row.${tone}.${entry.layer}`,
     { role: "row", id: `entry-${entry.id}`, "data-view": !isUnderWay && JSON.stringify({ entry: String(entry.id) }) },
-    cell("time", new Date(entry.time).toLocaleString(), clock(entry.time)),
+    cell("time", entry.time, clock(entry.time)),
     cell("verdict", `${entry.verdict} by ${entry.layer}`, h("i.dot"), h("span", {}, tone)),
     cell(
       "process",
