@@ -283,10 +283,11 @@ fn the_keyring_holds_secrets_and_a_locked_one_is_reported() {
         .has("locked")
         .lacks("KEY=");
     on_bus(&format!(
-        "echo {REAL} | corral secret set MORE --host api.test --no-keyring; corral exec -- env"
+        "corral secret rm KEY
+        echo {REAL} | corral secret set MORE --host api.test --no-keyring; corral exec -- env"
     ))
     .has("MORE=corral-");
-    on_bus("corral secret rm KEY; corral secret rm MORE; corral secret list")
+    on_bus("corral secret rm MORE; corral secret list")
         .ok()
         .has("no secret is stored");
     lab.sh("corral rm; corral proxy stop").ok();
