@@ -68,7 +68,7 @@ fn ask_mode_holds_a_connection_until_the_user_answers() {
         terminal.wait_for(said);
         assert_eq!(held.finish_within(20).out() == "hello", key == "p");
     }
-    terminal.send("\u{3}");
+    terminal.signal("TERM");
     terminal.finish();
     lab.sh("corral rules")
         .ok()
