@@ -27,6 +27,9 @@ const START_TIME: Duration = Duration::from_secs(30);
 /// Longer than the keyring's and netd's own limits, so that their errors get through.
 const REPLY_TIME: Duration = Duration::from_secs(90);
 
+/// The file in which the proxy saves a sandbox's [`Registration`].
+pub const REGISTRATION: &str = "registration.json";
+
 pub fn socket(folder: &Path) -> PathBuf {
     folder.join("socket")
 }

@@ -7,7 +7,7 @@ use std::{
     sync::{Arc, Mutex, MutexGuard},
 };
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use futures_util::future::join_all;
 
 use super::{
@@ -19,15 +19,13 @@ use super::{
 };
 use crate::{
     control::{
-        proxy::{Attached, Registration, Reply, Request},
+        proxy::{Attached, REGISTRATION, Registration, Reply, Request},
         status::Ask,
     },
     notify,
     settings::{config::Config, paths::Id},
     sys::{files, process},
 };
-
-const REGISTRATION: &str = "registration.json";
 
 pub struct Registry {
     shared: Arc<Shared>,
@@ -180,6 +178,10 @@ impl Registry {
         variables: Vec<(String, String)>,
     ) -> Result<Attached> {
         let id = Id::try_from(registration.sandbox.clone()).map_err(anyhow::Error::msg)?;
+        ensure!(
+            registration.container.open().is_some(),
+            "the sandbox's container has stopped; try again"
+        );
         let handle = loop {
             let known = self
                 .served()

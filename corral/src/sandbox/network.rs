@@ -8,7 +8,7 @@ use super::{Place, credentials};
 use crate::{
     control::{
         netd::{self, Pool},
-        proxy::{Attached, Client, Registration, Reply, Request, UpstreamProxy},
+        proxy::{self, Attached, Client, Registration, Reply, Request, UpstreamProxy},
     },
     engine::{Engine, Kind},
     settings::paths::Paths,
@@ -62,12 +62,36 @@ impl Link {
     pub async fn keep_up(&self) -> std::convert::Infallible {
         self.proxy.closed().await;
         while self.registration.container.open().is_some() {
-            match attach(&self.folder, &self.registration).await {
-                Ok((proxy, _)) => proxy.closed().await,
-                Err(_) => tokio::time::sleep(RETRY_TIME).await,
+            // The keeper goes first, since its variables are the older ones.
+            tokio::time::sleep(RETRY_TIME).await;
+            if let Ok((proxy, _)) = attach(&self.folder, &self.registration).await {
+                proxy.closed().await;
             }
         }
         std::future::pending().await
+    }
+}
+
+/// Never returns. Replaces a proxy that has crashed, for an agent that no terminal is attached to.
+pub(super) async fn revive_proxy(place: Place) {
+    let folder = place.paths.proxy();
+    let revive = async || {
+        let saved = fs::read(
+            place
+                .paths
+                .proxy_sandbox(&place.sandbox)
+                .join(proxy::REGISTRATION),
+        )?;
+        attach(&folder, &serde_json::from_slice(&saved)?).await
+    };
+    loop {
+        if let Ok(Some(proxy)) = Client::connect(&folder) {
+            proxy.closed().await;
+        }
+        // One that was told to stop takes its socket with it.
+        if !proxy::socket(&folder).exists() || revive().await.is_err() {
+            tokio::time::sleep(RETRY_TIME).await;
+        }
     }
 }
 

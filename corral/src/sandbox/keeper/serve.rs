@@ -15,7 +15,7 @@ use crate::{
         self,
         keeper::{self, Charge, Reply, Request, Status},
     },
-    sandbox::Place,
+    sandbox::{Place, network},
     settings::paths::Paths,
     sys::{
         channel::{Channel, Listener},
@@ -75,6 +75,7 @@ pub async fn run(charge: Charge) -> Result<()> {
         })
     });
 
+    let reviver = tokio::spawn(network::revive_proxy(place));
     let container = crate::sys::poll::register(container)?;
     loop {
         tokio::select! {
@@ -85,6 +86,7 @@ pub async fn run(charge: Charge) -> Result<()> {
             },
         }
     }
+    reviver.abort();
     files::remove_if_present(&socket)?;
     drop(listener);
     let finish = move || {

@@ -93,10 +93,7 @@ lab_test! {
                     lab.kill_netd();
                     lab.start_netd().unwrap();
                 }
-                1 | 4 | 7 => {
-                    kill(proxy_pid(lab).unwrap());
-                    lab.sh("corral exec -- true").ok();
-                }
+                1 | 4 | 7 => kill(proxy_pid(lab).unwrap()),
                 5 => {
                     stopped += usize::from(fail_step(lab, STEPS[round / 10]));
                     lab.sh("corral exec -- true").ok();
