@@ -1,15 +1,16 @@
 #!/bin/bash
 # corral as a user has it: netd as a systemd service, and each engine as Debian sets it up.
 set -euo pipefail
-trap 'systemctl stop docker docker.socket containerd; loginctl disable-linger user; loginctl terminate-user user
+trap 'systemctl stop docker docker.socket containerd; loginctl disable-linger user; systemctl stop "user@$uid"
     rm -f /etc/docker/daemon.json; userdel --force user; corral netd uninstall' EXIT
 trap 'echo "service: failed at line $LINENO"; journalctl -u corral-netd -n 30 --no-pager' ERR
 install /opt/run/corral /usr/local/bin/corral
 
 # The ids and the storage of the lab's own user, so that the images are there already.
 uid=60632 first=1902097152 storage=/var/cache/corral-dev/lab16
-userdel --remove user &>/dev/null || true
-useradd --create-home --uid $uid --groups docker --shell /bin/bash user 2>/dev/null
+rm -rf /home/user
+groupadd --force --gid $uid user
+useradd --create-home --uid $uid --gid $uid --groups docker --shell /bin/bash user 2>/dev/null
 echo "user:$first:65536" | tee /etc/subuid >/etc/subgid
 install -d -o user -g user $storage/podman-lab
 echo "{\"data-root\": \"$storage/docker\"}" >/etc/docker/daemon.json

@@ -20,6 +20,7 @@ lab_test! {
 
         call(other(), &format!("wire {pid} none")).has("belongs to another user");
         call(other(), &format!("wire {pid} forged")).has("belongs to another user");
+        call(other(), &format!("socket {pid} none")).has("belongs to another user");
         call(user(), &format!("wire self {proof}")).has("host's network namespace");
         call(user(), &format!("wire {} {proof}", lab.netd_pid().unwrap())).has("host's network namespace");
         call(user(), &format!("reused {pid} {proof}")).has("pid now names another");
