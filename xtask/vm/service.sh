@@ -46,6 +46,6 @@ for engine in podman docker; do
 done
 corral netd uninstall
 for path in /run/corral /usr/local/libexec/corral-netd /etc/systemd/system/{,*.wants/}corral-netd.service; do
-    [ ! -e "$path" ] && [ ! -L "$path" ] || false
+    if [ -e "$path" ] || [ -L "$path" ]; then false; fi
 done
 echo "service: passed"

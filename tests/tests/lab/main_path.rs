@@ -166,3 +166,30 @@ fn what_is_missing_is_named_and_nothing_starts() {
         .has("nothing was installed");
     lab.sh("find ~/.cache/corral -path '*claude*'").is("");
 }
+
+#[test]
+fn start_sets_up_without_a_registry_and_runs_as_the_caller() {
+    let lab = &start(Engine::Podman, &[]);
+    let binaries = xtask::cargo::binaries(false).unwrap();
+    let task = format!(
+        "LAB_BINARIES={0} {0}/xtask start . opencode -- --version",
+        binaries.display()
+    );
+    let in_private_bin = |line: &str| {
+        lab.sh_root(&format!(
+            "unshare -m sh -c 'mount -t tmpfs -o mode=755 bin /usr/local/bin && {line}'"
+        ))
+    };
+    lab.sh("rm ~/.config/corral/config.toml").ok();
+    in_private_bin(&task).fails().has("does not run as root");
+    let started = in_private_bin(&format!("SUDO_UID={} {task}", lab.user().uid));
+    let pinned = xtask::pins::for_this_machine().unwrap();
+    let started = started.ok().has("needs no registry");
+    assert!(
+        pinned
+            .iter()
+            .any(|pin| pin.url.ends_with(&format!("-{}.tgz", started.out()))),
+        "{started}"
+    );
+    lab.sh("corral list").has("running");
+}

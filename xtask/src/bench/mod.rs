@@ -43,7 +43,7 @@ const PARTS: [(&str, Part); 7] = [
 
 pub fn run(options: &Options) -> Result<()> {
     let peers = peers::install()?;
-    let lab = lab::enter_with_packages(options.engine, true, &["wrk", "nghttp2-client"])?;
+    let lab = lab::enter(options.engine, true)?;
     let mut report = Report::start();
     let stage = Stage::set(&lab, peers, options.runs)?;
     for (name, part) in PARTS {

@@ -12,6 +12,8 @@ const NEEDS: &[install::Need] = &[
     ("nginx", "nginx-light"),
     ("/usr/lib/squid/security_file_certgen", "squid-openssl"),
     ("haproxy", "haproxy"),
+    ("wrk", "wrk"),
+    ("h2load", "nghttp2-client"),
     ("openssl", "openssl"),
     ("npm", "npm"),
     ("bwrap", "bubblewrap"),

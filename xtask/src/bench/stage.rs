@@ -34,6 +34,10 @@ openssl rand -out www/keyed/small 1024
 openssl rand -base64 750000000 | head -c 1000000000 >www/large
 ln www/large www/keyed/large";
 
+/// The load generators, with the libraries that the sandbox's image lacks.
+const TOOLS: &str = "mkdir tools; set -- $(command -v wrk) $(command -v h2load)
+cp $@ $(ldd $@ | grep -o '/[^ ]*lib\\(luajit\\|ev\\|cares\\|jemalloc\\)[^ ]*' | sort -u) tools";
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Contender {
     Corral,
@@ -127,6 +131,7 @@ impl<'a> Stage<'a> {
             corral allow bench.test bench.test:8443 && echo {KEY} | corral secret set KEY --host bench.test
             corral init"
         ))?;
+        stage.shell(TOOLS)?;
         stage.start_plain_container()?;
         Ok(stage)
     }
@@ -241,7 +246,16 @@ impl<'a> Stage<'a> {
             client = self.lab.command("corral");
             client.args(["exec", "--"]);
         }
-        client.args(["taskset", "-c", "1", "sh", "-ec", line]);
+        client.args([
+            "taskset",
+            "-c",
+            "1",
+            "env",
+            "LD_LIBRARY_PATH=tools",
+            "sh",
+            "-ec",
+            line,
+        ]);
         Ok(client)
     }
 

@@ -13,7 +13,7 @@ const KEYED: &str = r#"-H "Authorization: Bearer $KEY" https://bench.test/keyed"
 pub const CURL: &str = "curl -fksS --http1.1 -o /dev/null";
 
 fn wrk(options: &str) -> String {
-    format!("wrk -t1 -d3s --timeout 10s {options} {KEYED}/small")
+    format!("tools/wrk -t1 -d3s --timeout 10s {options} {KEYED}/small")
 }
 
 /// Microseconds of CPU for each request, provided that all of them succeeded.
@@ -46,7 +46,7 @@ fn request_cost(stage: &Stage, contender: Contender, line: &str) -> Result<(&'st
 pub fn requests(stage: &Stage, report: &mut Report) -> Result<()> {
     const UNIT: &str = "µs CPU";
     let (kept, closed) = (wrk("-c32"), wrk("-c16 -H 'Connection: close'"));
-    let multiplexed = format!("h2load -c4 -m8 -D3 {KEYED}/small");
+    let multiplexed = format!("tools/h2load -c4 -m8 -D3 {KEYED}/small");
     // Squid has no HTTP/2, so its HTTP/1.1 stands for both.
     let squid = request_cost(stage, Squid, &kept)?;
     for (work, line) in [

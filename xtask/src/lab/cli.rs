@@ -21,10 +21,6 @@ pub const OWN_FAILURE: u8 = 125;
 /// Installs, builds and starts a lab. A caller who is not root is replaced by the same task
 /// under sudo.
 pub fn enter(engine: Engine, release: bool) -> Result<Lab> {
-    enter_with_packages(engine, release, &[])
-}
-
-pub fn enter_with_packages(engine: Engine, release: bool, packages: &[&str]) -> Result<Lab> {
     install::missing(&[
         install::BUILD,
         install::BASE_IMAGE,
@@ -41,7 +37,7 @@ pub fn enter_with_packages(engine: Engine, release: bool, packages: &[&str]) -> 
             .exec();
         return Err(error).context("the lab needs root, and sudo did not run");
     }
-    Lab::start_from(&binaries, engine, packages)
+    Lab::start_from(&binaries, engine, &[])
 }
 
 pub fn run(engine: Engine, release: bool, words: &[OsString]) -> Result<ExitCode> {

@@ -22,7 +22,7 @@ use std::sync::OnceLock;
 
 use anyhow::{Context, Result, anyhow, ensure};
 
-pub use self::cli::{OWN_FAILURE, enter, enter_with_packages, run, share_pipe};
+pub use self::cli::{OWN_FAILURE, enter, run, share_pipe};
 pub use self::daemon::Daemon;
 pub use self::engine::Engine;
 use self::host::{Host, Side};
