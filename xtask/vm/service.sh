@@ -8,6 +8,8 @@ install /opt/run/corral /usr/local/bin/corral
 
 # The ids and the storage of the lab's own user, so that the images are there already.
 uid=60632 first=1902097152 storage=/var/cache/corral-dev/lab16
+userdel --force user &>/dev/null || true
+groupdel user &>/dev/null || true
 rm -rf /home/user
 groupadd --force --gid $uid user
 useradd --create-home --uid $uid --gid $uid --groups docker --shell /bin/bash user 2>/dev/null
