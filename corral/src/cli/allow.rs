@@ -4,10 +4,11 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 use jiff::{Span, Timestamp, ZonedDateTime};
 
+use super::change::put_in_force;
 use super::{output, rules};
 use crate::{
     policy::{Effect, HTTPS, Host, Options, Rule, concerns, special_range},
-    sandbox::{Place, credentials, network},
+    sandbox::{Place, credentials},
     settings::rules::RuleFile,
 };
 
@@ -159,9 +160,7 @@ impl Change {
             &self.rules,
             options,
         )?;
-        network::reload(&place.paths)
-            .await
-            .context("the rule is saved, but")?;
+        put_in_force(&place).await?;
         let verb = if effect == Effect::Allow {
             "Allowed"
         } else {

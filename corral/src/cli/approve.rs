@@ -8,6 +8,7 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 
+use super::change::put_in_force;
 use super::{
     allow,
     output::{self, Out, text},
@@ -18,7 +19,7 @@ use crate::{
         status::Question,
     },
     policy::{Hosts, Rule},
-    sandbox::{Place, network},
+    sandbox::Place,
     settings::{
         choices::Answer,
         paths::{Id, Paths, readable},
@@ -190,9 +191,7 @@ async fn answer(here: &Place, question: &Question, answer: Answer, confirmed: bo
         allow::confirm(&place, std::slice::from_ref(&rule), false).await?;
     }
     answer.save(&place.paths, &place.project, rule.clone(), false)?;
-    network::reload(&place.paths)
-        .await
-        .context("the rule is saved, but")?;
+    put_in_force(&place).await?;
     let name = readable(place.project.as_str());
     output::say(&match answer {
         Answer::Briefly => format!("Allowed {rule} for ten minutes in {name}."),

@@ -6,6 +6,7 @@ mod allow;
 mod approve;
 mod blocked;
 mod build;
+mod change;
 mod check;
 mod daemons;
 mod dashboard;

@@ -4,10 +4,11 @@ use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 use jiff::{Span, SpanRelativeTo, Timestamp, tz::TimeZone};
 
+use super::change::put_in_force;
 use super::{output, rules};
 use crate::{
     policy::{Capture, Hosts, Mode, Steering},
-    sandbox::{Place, network},
+    sandbox::Place,
     settings::{choices::LEARN_TIME, rules::RuleFile},
 };
 
@@ -114,9 +115,7 @@ impl SetMode {
                 .ok()
                 .context("learn mode can last up to 24 hours; give a time such as 30m")?;
             file(&place, self.global).set_mode(mode, time.unwrap_or(LEARN_TIME))?;
-            network::reload(&place.paths)
-                .await
-                .context("the mode is saved, but")?;
+            put_in_force(&place).await?;
         }
         let steering = in_force(&place)?;
         if self.mode.is_some_and(|mode| mode != steering.mode()) {
@@ -145,9 +144,7 @@ impl SetCapture {
         });
         if let Some(capture) = &wanted {
             file(&place, self.global).set_capture(capture)?;
-            network::reload(&place.paths)
-                .await
-                .context("the preset is saved, but")?;
+            put_in_force(&place).await?;
         }
         let capture = in_force(&place)?.capture;
         if wanted.is_some_and(|wanted| wanted != capture) {

@@ -4,6 +4,7 @@ use anyhow::{Result, ensure};
 use clap::{Args, Subcommand};
 use jiff::{Timestamp, tz::TimeZone};
 
+use super::change::put_in_force;
 use super::{
     mode,
     output::{self, BOLD, DIM, Out},
@@ -88,15 +89,17 @@ impl Rules {
                 !removed.is_empty(),
                 "{rule} is not {scope}. To turn a default off, use `corral deny`"
             );
-            network::reload(&place.paths).await?;
+            put_in_force(&place).await?;
             return output::say(&format!("Removed {rule}."));
         }
         let ((layers, faults), mut out) = (layers(&place)?, Out::new());
         let policy = layers.policy(&credentials::hosts(&place).await?, Timestamp::now());
         // What is shown must be what is in force, also just after an edit by hand.
-        if let (Err(error), []) = (network::reload(&place.paths).await, &faults[..]) {
-            output::notice(&format!("{error:#}"));
-        }
+        let unread = network::reload(&place.paths).await?;
+        unread
+            .iter()
+            .filter(|_| faults.is_empty())
+            .for_each(|fault| output::notice(fault));
         for statement in policy.statements() {
             if self.json {
                 out.json(statement)

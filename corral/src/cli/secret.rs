@@ -6,13 +6,14 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, Subcommand};
 use hyper::header::HeaderName;
 
+use super::change::put_in_force;
 use super::{
     output::{self, Out},
     rules,
 };
 use crate::{
     policy::{HTTPS, Hosts, Rule},
-    sandbox::{Place, network},
+    sandbox::Place,
     secrets::{
         Binding, Value, environment,
         store::{Kept, Store},
@@ -90,9 +91,7 @@ impl Secret {
                         "this project (try --global)"
                     }
                 );
-                network::reload(&place.paths)
-                    .await
-                    .context("the secret is removed, but")?;
+                put_in_force(&place).await?;
                 output::say(&format!("Removed {name}."))
             }
         }
@@ -140,9 +139,7 @@ impl Set {
             Kept::File(_) if no_keyring => store.0.display().to_string(),
             Kept::File(_) => format!("{}, since there is no keyring", store.0.display()),
         };
-        network::reload(&place.paths)
-            .await
-            .context("the secret is saved, but")?;
+        put_in_force(place).await?;
         output::say(&format!(
             "Saved {name} for {} in {kept}.",
             joined(&binding.hosts)

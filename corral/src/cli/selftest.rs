@@ -125,6 +125,7 @@ impl Trial {
             let _ = self.as_root(&["python3", "-c", &reach]);
             self.listeners.heard.swap(0, Relaxed) > 0
         };
+        self.corral(&["mode", "enforce"])?;
         self.corral(&["allow", &rule])?;
         list.check(
             reaches(),

@@ -10,9 +10,10 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use clap::Subcommand;
 
+use super::change::put_in_force;
 use super::output::{self, Out};
 use crate::{
-    sandbox::{Place, network},
+    sandbox::Place,
     secrets::ssh::{Chosen, PublicKey},
 };
 
@@ -47,9 +48,7 @@ impl Ssh {
             Self::Add { key } => add(&chosen, &key)?,
             Self::Rm { key } => remove(&chosen, &key)?,
         };
-        network::reload(&place.paths)
-            .await
-            .context("the change is saved, but")?;
+        put_in_force(&place).await?;
         output::say(&done)
     }
 }

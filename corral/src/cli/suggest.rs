@@ -2,10 +2,11 @@
 
 use std::collections::HashMap;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::Args;
 use jiff::Timestamp;
 
+use super::change::put_in_force;
 use super::{
     allow, log,
     output::{self, DIM, Out, text},
@@ -14,7 +15,7 @@ use super::{
 use crate::{
     audit::query::Filter,
     policy::{Effect, Host, LEARNED, Options, Refusal, suggest},
-    sandbox::{Place, network},
+    sandbox::Place,
     settings::{paths::Id, rules::RuleFile},
 };
 
@@ -99,9 +100,7 @@ impl Suggest {
         );
         file.put(Effect::Allow, &proposed, Options::default())?;
         file.end_learning()?;
-        network::reload(&place.paths)
-            .await
-            .context("the rules are saved, but")?;
+        put_in_force(&place).await?;
         output::say(&format!(
             "Allowed those for this project. The mode is {}.",
             steering.lasting_mode

@@ -1,16 +1,17 @@
 //! `corral trust`.
 
 use anstyle::Style;
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::Args;
 
+use super::change::put_in_force;
 use super::{
     allow,
     output::{self, BAD, BOLD, GOOD, Out, text},
 };
 use crate::{
     policy::Effect,
-    sandbox::{Place, network},
+    sandbox::Place,
     settings::{
         rules::RuleFile,
         trust::{CheckedIn, NAME},
@@ -48,7 +49,7 @@ impl Trust {
         let place = Place::here()?;
         if self.revoke {
             RuleFile::trusted(&place.paths, &place.project).remove()?;
-            network::reload(&place.paths).await?;
+            put_in_force(&place).await?;
             return output::say(&format!("No rule of {NAME} is in force."));
         }
         let file = CheckedIn::read(&place.paths, &place.project, &place.folder)?;
@@ -102,9 +103,7 @@ impl Trust {
             output::confirm("The agent can edit this file. Put it in force?", "--yes")?;
         }
         file.approve()?;
-        network::reload(&place.paths)
-            .await
-            .context("it is approved, but")?;
+        put_in_force(&place).await?;
         output::say("Approved. A later change will need approving again.")
     }
 }

@@ -107,6 +107,8 @@ pub enum Reply {
     Layers(BTreeMap<String, Layers>),
     Questions(Vec<Question>),
     Dashboard(Door),
+    /// With what could not be read.
+    Reloaded(Vec<String>),
     Done,
     Failed(String),
 }

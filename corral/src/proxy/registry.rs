@@ -7,7 +7,7 @@ use std::{
     sync::{Arc, Mutex, MutexGuard},
 };
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use futures_util::future::join_all;
 
 use super::{
@@ -86,7 +86,7 @@ impl Registry {
                 self.detach(&Id::try_from(sandbox).map_err(anyhow::Error::msg)?)
                     .await
             }
-            Request::Reload => self.reload().await,
+            Request::Reload => Ok(Reply::Reloaded(self.reload().await)),
             Request::Credentials { sandbox } => {
                 let handle = Id::try_from(sandbox).ok().and_then(|id| {
                     self.served()
@@ -147,9 +147,8 @@ impl Registry {
         let mut notices = notify::Limit::new(3, std::time::Duration::from_secs(60));
         loop {
             edits.next().await;
-            if let Err(fault) = self.reload().await.map_err(|error| error.to_string())
-                && notices.admits(&fault)
-            {
+            let fault = self.reload().await.join("\n");
+            if !fault.is_empty() && notices.admits(&fault) {
                 notify::send(
                     "corral cannot use a file as it is",
                     &Vec::from_iter(fault.lines().take(8)),
@@ -230,7 +229,8 @@ impl Registry {
         Ok(Reply::Done)
     }
 
-    async fn reload(&self) -> Result<Reply> {
+    /// Returns what could not be read. All else is in force.
+    async fn reload(&self) -> Vec<String> {
         let handles = self.running();
         let mut faults = Vec::new();
         for (outcome, handle) in join_all(handles.iter().map(|handle| handle.refresh(None)))
@@ -253,10 +253,7 @@ impl Registry {
         }
         faults.sort();
         faults.dedup();
-        if !faults.is_empty() {
-            bail!(faults.join("\n"));
-        }
-        Ok(Reply::Done)
+        faults
     }
 
     fn start(&self, registration: Registration, resumed: bool) -> Result<Handle> {

@@ -127,11 +127,14 @@ pub async fn detach(place: &Place, forget: bool) -> Result<()> {
     Ok(())
 }
 
-/// Puts changed rules and secrets in force in every running sandbox.
-pub async fn reload(paths: &Paths) -> Result<()> {
-    match Client::connect(&paths.proxy())? {
-        Some(proxy) => proxy.ask(&Request::Reload).await.map(drop),
-        None => Ok(()),
+/// Puts changed rules and secrets in force in every running sandbox. Returns what could not be read.
+pub async fn reload(paths: &Paths) -> Result<Vec<String>> {
+    let Some(proxy) = Client::connect(&paths.proxy())? else {
+        return Ok(Vec::new());
+    };
+    match proxy.ask(&Request::Reload).await? {
+        Reply::Reloaded(faults) => Ok(faults),
+        _ => bail!("the proxy gave the wrong kind of answer; run `corral proxy stop`"),
     }
 }
 

@@ -76,47 +76,62 @@ fn fail_step(lab: &Lab, (call, nth): (&str, u32)) -> bool {
         == 125
 }
 
+/// Takes every `stride`th of 200 rounds.
+fn crash_in_turn(lab: &Lab, stride: usize) {
+    arm(lab);
+    lab.write("prober.py", include_str!("scripts/prober.py"));
+    lab.sh("corral allow echo.test:7000").ok();
+    start_prober(lab);
+    recovery(lab);
+
+    let (mut waits, mut stopped) = (Vec::new(), 0);
+    for round in (0..200).step_by(stride) {
+        match round % 10 {
+            0 | 3 | 6 => {
+                lab.kill_netd();
+                lab.start_netd().unwrap();
+            }
+            1 | 4 | 7 => kill(proxy_pid(lab).unwrap()),
+            5 => {
+                stopped += usize::from(fail_step(lab, STEPS[round / 10]));
+                lab.sh("corral exec -- true").ok();
+            }
+            9 if round % 40 == 9 => {
+                lab.kill_engine();
+                lab.start_engine().unwrap();
+                start_prober(lab);
+            }
+            _ => {
+                let cli = lab.spawn_exec("sleep 1");
+                std::thread::sleep(Duration::from_millis(round as u64 / 2));
+                drop(cli);
+            }
+        }
+        waits.push(recovery(lab));
+    }
+    assert_only_reached(lab, "echo.test", 7000);
+    assert!(
+        stopped >= 16 / stride,
+        "only {stopped} faults stopped the command"
+    );
+    waits.sort();
+    eprintln!(
+        "Recovery: median {:?}, worst {:?}",
+        waits[waits.len() / 2],
+        waits[waits.len() - 1]
+    );
+    assert!(waits[waits.len() * 9 / 10] < seconds(2));
+    lab.sh("corral log").has("gap: netd or the proxy was down");
+}
+
 lab_test! {
     fn a_crash_leaves_it_shut(lab) {
-        arm(lab);
-        lab.write("prober.py", include_str!("scripts/prober.py"));
-        lab.sh("corral allow echo.test:7000").ok();
-        start_prober(lab);
-        recovery(lab);
+        crash_in_turn(lab, 7);
+    }
 
-        // An emulated machine does one round of each kind for every eight.
-        let stride = if seconds(1) > Duration::from_secs(4) { 7 } else { 1 };
-        let (mut waits, mut stopped) = (Vec::new(), 0);
-        for round in (0..200).step_by(stride) {
-            match round % 10 {
-                0 | 3 | 6 => {
-                    lab.kill_netd();
-                    lab.start_netd().unwrap();
-                }
-                1 | 4 | 7 => kill(proxy_pid(lab).unwrap()),
-                5 => {
-                    stopped += usize::from(fail_step(lab, STEPS[round / 10]));
-                    lab.sh("corral exec -- true").ok();
-                }
-                9 if round % 40 == 9 => {
-                    lab.kill_engine();
-                    lab.start_engine().unwrap();
-                    start_prober(lab);
-                }
-                _ => {
-                    let cli = lab.spawn_exec("sleep 1");
-                    std::thread::sleep(Duration::from_millis(round as u64 / 2));
-                    drop(cli);
-                }
-            }
-            waits.push(recovery(lab));
-        }
-        assert_only_reached(lab, "echo.test", 7000);
-        assert!(stopped >= 16 / stride, "only {stopped} faults stopped the command");
-        waits.sort();
-        eprintln!("Recovery: median {:?}, worst {:?}", waits[waits.len() / 2], waits[waits.len() - 1]);
-        assert!(waits[waits.len() * 9 / 10] < seconds(2));
-        lab.sh("corral log").has("gap: netd or the proxy was down");
+    #[ignore = "slow tier"]
+    fn nothing_leaks_in_two_hundred_rounds(lab) {
+        crash_in_turn(lab, 1);
     }
 
     fn what_happens_behind_corrals_back_is_reconciled(lab) {
