@@ -37,7 +37,7 @@ use crate::{
     sys::{
         cgroup::Cgroup,
         channel::{Channel, Listener},
-        files, privilege,
+        files, memory, privilege,
     },
 };
 use admission::Admission;
@@ -86,6 +86,8 @@ pub fn run(cgroup: Option<&Path>) -> Result<()> {
         .context("netd lacks a capability. Run it as root, outside any container")?;
     let cgroup = Cgroup::find(cgroup)?;
     let (programs, reports) = Programs::attach(&cgroup)?;
+    // Loading parsed the kernel's BTF, which is most of what netd ever allocates.
+    memory::release();
     let netd = Arc::new(Netd {
         cgroup,
         programs,

@@ -1,6 +1,6 @@
 //! One request, from its head to the head of its response: decide, inject, check, send.
 
-use std::sync::Arc;
+use std::{convert::Infallible, pin::pin, sync::Arc};
 
 use hudsucker::Body;
 use hyper::{
@@ -32,7 +32,7 @@ const LOGGED_PATH: usize = 512;
 pub async fn answer(
     connection: Arc<Connection>,
     request: Request<Incoming>,
-) -> Response<Tapped<Reply>> {
+) -> Result<Response<Tapped<Reply>>, Infallible> {
     let number = connection.count_request();
     let mut entry = connection
         .begin(
@@ -71,7 +71,7 @@ pub async fn answer(
         *response.body_mut() = Body::empty().into();
     }
     entry.status = Some(response.status().as_u16());
-    tap::response(response, meter)
+    Ok(tap::response(response, meter))
 }
 
 async fn forward(
@@ -156,16 +156,10 @@ async fn forward(
         // Compressed messages could not be read.
         head.headers.remove(SEC_WEBSOCKET_EXTENSIONS);
     }
-    let send = async |request| {
-        let failed = |failure: Failure| {
-            failure
-                .refusal(grant.rule)
-                .map_or_else(|| Stop::Failed(failure.to_string()), Stop::Refused)
-        };
-        view.upstream
-            .send(host, private, request)
-            .await
-            .map_err(failed)
+    let failed = |failure: Failure| {
+        failure
+            .refusal(grant.rule)
+            .map_or_else(|| Stop::Failed(failure.to_string()), Stop::Refused)
     };
     let mut request = Request::from_parts(head, body);
     if let Some(check) = grant.check {
@@ -180,7 +174,8 @@ async fn forward(
             .await
             .inspect_err(|_| entry.credential = None)?;
     }
-    let mut response = entry.during(send(request)).await?;
+    let sending = pin!(view.upstream.send(host, private, request));
+    let mut response = entry.during(sending).await.map_err(failed)?;
     open.set_address(response.extensions().get::<Peer>().map(|peer| peer.0));
 
     if response.status() != StatusCode::SWITCHING_PROTOCOLS {

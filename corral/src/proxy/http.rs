@@ -1,6 +1,6 @@
 //! Serving an inspected connection, for as long as the rules allow what is under way on it.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use hyper::{
     server::conn::{http1, http2},
@@ -26,6 +26,7 @@ use crate::{
 
 /// For a request's head, and for an HTTP/1 connection between requests.
 const HEAD_TIME: Duration = Duration::from_secs(120);
+const WRITE_BYTES: usize = 256 << 10;
 const STREAMS: u32 = 256;
 
 pub async fn serve(
@@ -64,7 +65,8 @@ pub async fn serve(
         let config = config.map_err(|error| {
             Refusal::new(format!("no certificate can be made for this name: {error}"))
         })?;
-        let stream = Box::pin(tls::accept(stream, host, config)).await?;
+        let mut stream = Box::pin(tls::accept(stream, host, config)).await?;
+        stream.get_mut().1.set_buffer_limit(Some(WRITE_BYTES));
         if stream.get_ref().1.alpn_protocol() == Some(b"h2") {
             Box::pin(serve_http2(&connection, stream)).await
         } else {
@@ -99,10 +101,7 @@ where
     S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
 {
     let own = connection.clone();
-    let service = service_fn(move |request| {
-        let answer = exchange::answer(own.clone(), request);
-        async { Ok::<_, Infallible>(answer.await) }
-    });
+    let service = service_fn(move |request| exchange::answer(own.clone(), request));
     let mut builder = http1::Builder::new();
     builder
         .timer(TokioTimer::new())
@@ -140,10 +139,7 @@ async fn serve_http2(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
 ) -> Result<(), Option<Refusal>> {
     let own = connection.clone();
-    let service = service_fn(move |request| {
-        let answer = exchange::answer(own.clone(), request);
-        async { Ok::<_, Infallible>(answer.await) }
-    });
+    let service = service_fn(move |request| exchange::answer(own.clone(), request));
     let mut builder = http2::Builder::new(TokioExecutor::new());
     builder
         .max_concurrent_streams(STREAMS)

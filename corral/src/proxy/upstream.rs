@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use futures_util::future::BoxFuture;
+use futures_util::{TryFutureExt, future::BoxFuture};
 use hudsucker::Body;
 use hyper::{Request, Response, Uri, body::Incoming, http::uri::Scheme};
 use hyper_util::{
@@ -25,7 +25,7 @@ use hyper_util::{
 };
 use rustls::pki_types::ServerName;
 use tokio::{
-    io::{AsyncRead, AsyncWrite, ReadBuf},
+    io::{AsyncRead, AsyncWrite, BufReader, ReadBuf},
     net::TcpStream,
     time::timeout,
 };
@@ -45,6 +45,8 @@ use crate::{
 const HANDSHAKE_TIME: Duration = Duration::from_secs(30);
 const IDLE_TIME: Duration = Duration::from_secs(50);
 const IDLE_PER_HOST: usize = 256;
+/// rustls would make a system call for each record.
+const READ_BYTES: usize = 128 << 10;
 const STREAM_WINDOW: u32 = 2 << 20;
 /// Many streams' worth, so that a client that has stopped reading stalls no other.
 const CONNECTION_WINDOW: u32 = 128 * STREAM_WINDOW;
@@ -107,12 +109,12 @@ impl Upstream {
     }
 
     /// The request's URI names `host`, which is all that is ever dialled for it.
-    pub async fn send(
+    pub fn send(
         &self,
         host: &Host,
         private: bool,
         mut request: Request<Body>,
-    ) -> Result<Response<Incoming>, Failure> {
+    ) -> impl Future<Output = Result<Response<Incoming>, Failure>> + use<> {
         let only_http1 = request.headers().contains_key(hyper::header::UPGRADE);
         if self.has_proxy && request.uri().scheme() == Some(&Scheme::HTTP) {
             request.headers_mut().extend(
@@ -137,7 +139,7 @@ impl Upstream {
                         only_http1,
                     })
             });
-        client.request(request).await.map_err(|error| {
+        client.request(request).map_err(|error| {
             let causes = || std::iter::successors(error.source(), |cause| (*cause).source());
             let failure = causes()
                 .find_map(|cause| cause.downcast_ref::<Failure>())
@@ -192,7 +194,7 @@ impl Connector {
             .map_err(|error| failed(&error))?;
         let handshake = timeout(
             HANDSHAKE_TIME,
-            TlsConnector::from(config).connect(name, stream),
+            TlsConnector::from(config).connect(name, BufReader::with_capacity(READ_BYTES, stream)),
         )
         .await;
         let stream = handshake
@@ -222,7 +224,7 @@ impl tower_service::Service<Uri> for Connector {
 }
 
 struct Link {
-    stream: Either<TcpStream, Box<TlsStream<TcpStream>>>,
+    stream: Either<TcpStream, Box<TlsStream<BufReader<TcpStream>>>>,
     address: Option<IpAddr>,
     takes_urls: bool,
     _lease: Lease,

@@ -32,9 +32,11 @@ pub fn spawn(command: &mut Command, log: &Path) -> io::Result<Child> {
                 libc::CLOSE_RANGE_CLOEXEC,
             )
         };
+        // The allocator's choice for corral would otherwise pass on to podman's containers.
+        let _ = rustix::thread::disable_transparent_huge_pages(false);
         Ok(rustix::process::setsid().map(drop)?)
     };
-    // SAFETY: `detach` makes two system calls and allocates nothing.
+    // SAFETY: `detach` makes three system calls and allocates nothing.
     unsafe { command.pre_exec(detach) }.spawn()
 }
 

@@ -9,6 +9,7 @@ pub mod channel;
 pub mod counter;
 pub mod daemon;
 pub mod files;
+pub mod memory;
 pub mod namespace;
 pub mod nft;
 pub mod poll;

@@ -110,7 +110,7 @@ impl<'a> Stage<'a> {
         stage.start(
             "squid",
             lab.command("sh"),
-            "taskset -c 0 squid -N -f squid.conf",
+            "taskset -c 0 squid -N -d1 -f squid.conf",
             3102,
         )?;
         stage.start(
