@@ -46,8 +46,17 @@ for agent in opencode claude codex; do
 done
 
 # Defaults for the agents. Codex's live search, apps, plugins and model discovery would only be blocked.
-mkdir -p /etc/codex /etc/claude-code
-[ -e /etc/codex/config.toml ] || cat >/etc/codex/config.toml <<'END'
+mkdir -p /etc/codex /etc/claude-code /etc/opencode
+note="You are in a corral sandbox, and /workspace is the user's project. By default you can reach \
+your model API and read from npm, PyPI, crates.io, Debian and GitHub. Other traffic is blocked unless \
+the user has allowed it; a 403 from corral names the command that would. Only the user can run that, \
+outside, so ask rather than look for a way round. There is no Docker. Credentials here are \
+placeholders that work as they are."
+[ -e /etc/claude-code/CLAUDE.md ] || echo "$note" >/etc/claude-code/CLAUDE.md
+echo "$note" >/etc/opencode/corral.md
+[ -e /etc/opencode/opencode.json ] || echo '{"instructions": ["/etc/opencode/corral.md"]}' >/etc/opencode/opencode.json
+[ -e /etc/codex/config.toml ] || cat >/etc/codex/config.toml <<END
+developer_instructions = "$note"
 approval_policy = "never"
 sandbox_mode = "danger-full-access"
 web_search = "cached"

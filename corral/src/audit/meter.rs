@@ -77,6 +77,14 @@ impl Meter {
         self.add(&mut state, direction, piece.len());
     }
 
+    /// Captures a WebSocket's message as a line of the body. Its frames are counted apart.
+    pub fn capture_message(&self, direction: Direction, message: &[u8]) {
+        if let Some(capture) = &mut self.state().capture {
+            capture.append(direction, message);
+            capture.append(direction, b"\n");
+        }
+    }
+
     /// `secrets` are hidden wherever they occur, besides whatever looks like a credential.
     pub fn capture_request<B>(&self, request: &Request<B>, secrets: Arc<Scrubber>) {
         let Recorder {

@@ -24,6 +24,7 @@ mod rules;
 mod run;
 mod secret;
 mod selftest;
+mod sign_in;
 mod ssh;
 mod suggest;
 mod trust;

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 use jiff::Timestamp;
 
-use super::{blocked, mode, output, review, trust};
+use super::{blocked, mode, output, review, sign_in, trust};
 use crate::sandbox::{
     Place, Sandbox, Session, agent::Agent, credentials, detached::HOW_TO_LEAVE, download,
 };
@@ -50,6 +50,8 @@ pub struct Attach {}
 impl Dev {
     pub async fn run(self) -> Result<u8> {
         let (sandbox, started) = (Sandbox::here()?, Timestamp::now());
+        sandbox.admit()?;
+        sign_in::announce_or_ask(&sandbox.place, self.agent).await?;
         let words = self.agent.words(self.arguments);
         let session = open(&sandbox, &words).await?;
         if !self.no_snapshot {

@@ -377,6 +377,17 @@ impl InForce {
 }
 
 fn refuse_destination(host: &Host, port: u16) -> Refusal {
+    const LOGIN_HOSTS: [&str; 4] = [
+        "claude.ai",
+        "platform.claude.com",
+        "console.anthropic.com",
+        "auth.openai.com",
+    ];
+    if LOGIN_HOSTS.iter().any(|name| host.is_named(name)) {
+        return Refusal::new(
+            "a login made here would leave its token with the agent. Sign in outside the sandbox; `corral dev` there says how",
+        );
+    }
     let covers = |group: &&Group| {
         group
             .allow

@@ -14,7 +14,11 @@ use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 
 use super::{check, tap};
-use crate::{audit::Meter, policy::Refusal, secrets::Scrubber};
+use crate::{
+    audit::{Direction, Meter},
+    policy::Refusal,
+    secrets::Scrubber,
+};
 
 /// A close frame's reason can be no longer.
 const REASON_BYTES: usize = 123;
@@ -54,6 +58,12 @@ pub async fn relay(
             .await
             .split();
 
+    let capture = |direction, message: Message| {
+        if message.is_text() || message.is_binary() {
+            meter.capture_message(direction, &message.clone().into_data());
+        }
+        message
+    };
     let outward = async {
         while let Some(Ok(message)) = from_client.next().await {
             match &message {
@@ -63,7 +73,11 @@ pub async fn relay(
                 Message::Binary(bytes) if checked => check::model::refuse_fetching(bytes)?,
                 _ => {}
             }
-            if to_server.send(message).await.is_err() {
+            if to_server
+                .send(capture(Direction::Sent, message))
+                .await
+                .is_err()
+            {
                 break;
             }
         }
@@ -73,7 +87,10 @@ pub async fn relay(
         while let Some(Ok(message)) = from_server.next().await {
             if !message.is_pong()
                 && to_client
-                    .send(scrubbed(message, scrubber.as_deref()))
+                    .send(capture(
+                        Direction::Received,
+                        scrubbed(message, scrubber.as_deref()),
+                    ))
                     .await
                     .is_err()
             {

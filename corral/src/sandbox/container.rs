@@ -16,7 +16,7 @@ use super::{
 use crate::{
     control::keeper::{Charge, Request, Status},
     engine::{Container, Kind, limits::Meter},
-    settings::{config::Config, paths::xdg},
+    settings::{config::Config, paths::xdg, sandbox::SandboxSettings},
     sys::{files, process::ProcessId},
     workspace::{Layout, OffLimits, UserFolders},
 };
@@ -125,7 +125,10 @@ impl Sandbox {
         };
         let (_, link) = tokio::try_join!(keeper.ask(&Request::Settle), connect)?;
         keeper.offer_display().await?;
-        Ok(Session::new(self.engine.clone(), link, keeper))
+        let settings = SandboxSettings::load(&self.place.paths, &self.place.project)?;
+        let session = Session::new(self.engine.clone(), link, keeper, settings.variables);
+        session.set_up(&self.place, &settings.setup).await?;
+        Ok(session)
     }
 
     pub fn admit(&self) -> Result<()> {

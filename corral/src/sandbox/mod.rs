@@ -20,6 +20,7 @@ pub mod options;
 mod place;
 mod removal;
 mod session;
+mod setup;
 mod sign_in;
 mod trust;
 

@@ -1,6 +1,6 @@
 //! An open sandbox, in which commands can run.
 
-use std::env;
+use std::{collections::BTreeMap, env};
 
 use anyhow::Result;
 
@@ -20,15 +20,23 @@ pub struct Session {
     pub container: String,
     link: Link,
     keeper: Keeper,
+    /// From the project's settings.
+    variables: Vec<(String, String)>,
 }
 
 impl Session {
-    pub(super) fn new(engine: Engine, link: Link, keeper: Keeper) -> Self {
+    pub(super) fn new(
+        engine: Engine,
+        link: Link,
+        keeper: Keeper,
+        variables: Vec<(String, String)>,
+    ) -> Self {
         Self {
             engine,
             container: keeper.charge.container.clone(),
             link,
             keeper,
+            variables,
         }
     }
 
@@ -52,14 +60,16 @@ impl Session {
         let variables = fixed
             .map(|(name, value)| (name.into(), value.into()))
             .chain(terminal)
-            .chain(trust::variables());
+            .chain(trust::variables())
+            .chain(self.variables.iter().cloned())
+            .chain(credentials::inside(&self.attached().placeholders));
+        // Of two with one name, the later counts.
+        let variables: BTreeMap<_, _> = variables.collect();
         Command {
             words,
             user,
             folder: Some(WORKSPACE.into()),
-            variables: variables
-                .chain(credentials::inside(&self.attached().placeholders))
-                .collect(),
+            variables: variables.into_iter().collect(),
         }
     }
 

@@ -1,6 +1,11 @@
-//! `sandbox.toml`: packages and limits, for one project or for all. It outlives every sandbox.
+//! `sandbox.toml`: packages, set-up and limits, for one project or for all. It outlives every sandbox.
 
-use std::{collections::BTreeSet, fmt, path::PathBuf, str::FromStr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    path::PathBuf,
+    str::FromStr,
+};
 
 use anyhow::{Context, Error, Result, ensure};
 use serde::Deserialize;
@@ -18,6 +23,8 @@ const LEAST_MEMORY: u64 = 64 << 20;
 struct File {
     version: u32,
     packages: BTreeSet<Package>,
+    setup: Vec<String>,
+    env: BTreeMap<Variable, String>,
     tasks: Option<u64>,
     memory: Option<Size>,
 }
@@ -26,6 +33,9 @@ struct File {
 #[derive(Debug)]
 pub struct SandboxSettings {
     pub packages: BTreeSet<Package>,
+    /// Shell lines, the global ones first.
+    pub setup: Vec<String>,
+    pub variables: Vec<(String, String)>,
     pub tasks: u64,
     pub memory: Size,
 }
@@ -35,7 +45,14 @@ impl SandboxSettings {
         let [global, own] = [None, Some(project)].map(|scope| read(paths, scope));
         let (global, own) = (global?, own?);
         let machine = rustix::system::sysinfo();
+        let mut variables = global.env;
+        variables.extend(own.env);
         Ok(Self {
+            setup: [global.setup, own.setup].concat(),
+            variables: variables
+                .into_iter()
+                .map(|(name, value)| (name.0, value))
+                .collect(),
             packages: &global.packages | &own.packages,
             tasks: own.tasks.or(global.tasks).unwrap_or(DEFAULT_TASKS),
             memory: own.memory.or(global.memory).unwrap_or(Size(
@@ -106,6 +123,31 @@ fn check_tasks(tasks: u64) -> Result<()> {
         1 << 22
     );
     Ok(())
+}
+
+/// The name of a variable that the sandbox may read in the clear.
+#[derive(PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(try_from = "String")]
+struct Variable(String);
+
+impl TryFrom<String> for Variable {
+    type Error = Error;
+
+    fn try_from(name: String) -> Result<Self> {
+        let valid = name.starts_with(|first: char| !first.is_ascii_digit())
+            && name
+                .bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+        ensure!(valid, "{name:?} is not a variable's name, such as NODE_ENV");
+        let is_credential = ["_API_KEY", "_TOKEN"]
+            .iter()
+            .any(|ending| name.to_ascii_uppercase().ends_with(ending));
+        ensure!(
+            !is_credential,
+            "the agent could read this; for a placeholder instead, run `corral secret set {name} --host HOST`"
+        );
+        Ok(Self(name))
+    }
 }
 
 /// A Debian package's name.

@@ -53,6 +53,9 @@ lab_test! {
         let upgrade = lab.witnessed("GET /v1/responses");
         assert!(upgrade.contains("upgrade: websocket") && upgrade.contains(&format!("Bearer sk-{REAL}")));
         lab.never_witnessed("POST /v1/responses");
+        let told = "[.log.entries[] | select(.request | tostring | contains(\"in a corral sandbox\")) | .request.url]";
+        let told = || lab.sh(&format!("corral export --har | jq '{told}'")).ok();
+        within(20, "both agents are told where they are", || told().says("api.anthropic.com") && told().says("api.openai.com"));
         assert_no_real_secret(lab);
     }
 

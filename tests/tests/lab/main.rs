@@ -4,6 +4,7 @@ mod agents;
 mod boundary;
 mod capture;
 mod credentials;
+mod daily;
 mod dashboard;
 mod dashboard_browser;
 mod dashboard_sample;

@@ -14,6 +14,7 @@ lab_test! {
 
         let turn = "corral dev opencode -- run --title t -m anthropic/claude-sonnet-4-5 'RUN: curl -s https://wanted.test/'";
         lab.sh(turn).ok().has("blocked while the agent ran").has("by curl").has("  corral allow wanted.test");
+        lab.sh("corral export --har").has("in a corral sandbox");
     }
 
     fn commands_behave_like_local_ones(lab) {

@@ -1,0 +1,50 @@
+//! What a first day with corral needs.
+
+use corral_tests::{Engine, REAL, Shell, eventually, lab_test, start};
+
+#[test]
+fn dev_leads_to_a_credential_and_says_which_it_uses() {
+    let lab = &start(Engine::Podman, &[]);
+    let dev = "corral dev claude -- --version";
+    lab.sh(dev)
+        .ok()
+        .has("no credential yet")
+        .has("claude setup-token")
+        .has("corral secret set ANTHROPIC_API_KEY --global");
+    lab.sh(&format!(
+        "ANTHROPIC_API_KEY=sk-ant-{REAL} {dev}; corral stop"
+    ))
+    .has("ANTHROPIC_API_KEY, from your environment");
+    lab.exec("curl -s -d {} https://platform.claude.com/v1/oauth/token")
+        .has("outside the sandbox")
+        .lacks("corral allow");
+
+    let tmux = |words: &str| lab.sh(&format!("tmux -S ~/tmux {words}")).ok();
+    let shows = |text: &str| eventually(text, || tmux("capture-pane -pJ").says(text));
+    tmux(&format!("new -d -x 150 '{dev}; echo ended; read'"));
+    shows("Paste it");
+    tmux(&format!("send sk-ant-oat01-{REAL} Enter"));
+    shows("ended");
+    tmux("capture-pane -pJ")
+        .has("can use CLAUDE_CODE_OAUTH_TOKEN, stored for every project")
+        .lacks(REAL);
+    tmux("kill-server");
+    lab.exec("printenv CLAUDE_CODE_OAUTH_TOKEN")
+        .has("corral-placeholder-");
+}
+
+lab_test! {
+    fn set_up_commands_and_variables_outlast_the_container(lab) {
+        let settings = lab.home().join(".config/corral/sandbox.toml");
+        lab.write(&settings, "setup = ['echo $MODE >>runs']\r\n[env]\r\nMODE = 'test mode'\r\n");
+        lab.exec("echo $MODE; cat runs").is("test mode\ntest mode");
+        lab.sh("corral stop >&2; corral exec -- cat runs").is("test mode");
+        lab.sh("corral rm --yes >&2; corral exec -- cat runs").is("test mode\ntest mode");
+
+        lab.write(&settings, "setup = ['echo no luck; exit 3']");
+        lab.exec("echo opened").is("opened").has("failed with status 3").has("no luck");
+        lab.write(&settings, "[env]\nMY_API_KEY = 'abc'");
+        lab.exec("true").exits(125).has("corral secret set MY_API_KEY");
+        lab.write(&settings, "");
+    }
+}
