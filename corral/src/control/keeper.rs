@@ -9,7 +9,6 @@ use std::{
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 
-use super::Message;
 use crate::sys::{channel::Channel, process::ProcessId};
 
 pub fn socket(state: &Path) -> PathBuf {
@@ -66,34 +65,16 @@ pub enum Reply {
 const VERSION: u32 = 1;
 const UPGRADE: &str = "Run `corral stop`; the next command starts the sandbox with this version";
 
-impl Message for Request {
-    const VERSION: u32 = VERSION;
-    const UPGRADE: &str = UPGRADE;
-}
-
-impl Message for Reply {
-    const VERSION: u32 = VERSION;
-    const UPGRADE: &str = UPGRADE;
-}
+protocol!(Request, Reply);
 
 pub struct Client(Channel);
 
 impl Client {
     /// `None` if no keeper runs. `state` is the sandbox's folder.
     pub fn connect(state: &Path) -> Result<Option<Self>> {
-        match Channel::connect(&socket(state)) {
-            Err(error)
-                if matches!(
-                    error.kind(),
-                    io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused
-                ) =>
-            {
-                Ok(None)
-            }
-            channel => Ok(Some(Self(
-                channel.context("cannot reach the sandbox's keeper")?,
-            ))),
-        }
+        Ok(super::connect(&socket(state))
+            .context("cannot reach the sandbox's keeper")?
+            .map(Self))
     }
 
     /// `None` if the keeper ended first.

@@ -2,12 +2,26 @@
 //!
 //! Holds no privilege. Whoever receives a message distrusts all of it.
 
+/// Gives each message type the `VERSION` and `UPGRADE` of its file.
+macro_rules! protocol {
+    ($($message:ty),+) => {$(
+        impl super::Message for $message {
+            const VERSION: u32 = VERSION;
+            const UPGRADE: &str = UPGRADE;
+        }
+    )+};
+}
+
 pub mod keeper;
 pub mod netd;
 pub mod proxy;
 pub mod status;
 
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::{
+    io,
+    os::fd::{BorrowedFd, OwnedFd},
+    path::Path,
+};
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -63,4 +77,19 @@ pub async fn receive<T: Message>(channel: &Channel) -> Result<Option<(T, Vec<Own
         return Ok(None);
     };
     Ok(Some((decode(&bytes)?, descriptors)))
+}
+
+/// `None` if nothing listens there.
+fn connect(socket: &Path) -> io::Result<Option<Channel>> {
+    match Channel::connect(socket) {
+        Err(error)
+            if matches!(
+                error.kind(),
+                io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused
+            ) =>
+        {
+            Ok(None)
+        }
+        channel => channel.map(Some),
+    }
 }

@@ -12,7 +12,7 @@ use corral_common::{GATEWAY_OFFSET, SANDBOX_OFFSET};
 use ipnet::{IpNet, Ipv4Net};
 use serde::{Deserialize, Serialize};
 
-use super::{Message, status::Layers};
+use super::status::Layers;
 use crate::sys::{channel::Channel, process::ProcessId};
 
 pub const SOCKET: &str = "/run/corral/netd.sock";
@@ -53,15 +53,7 @@ pub enum Reply {
 const VERSION: u32 = 1;
 const UPGRADE: &str = "Run `sudo corral netd install`, so that netd is this version of corral";
 
-impl Message for Request {
-    const VERSION: u32 = VERSION;
-    const UPGRADE: &str = UPGRADE;
-}
-
-impl Message for Reply {
-    const VERSION: u32 = VERSION;
-    const UPGRADE: &str = UPGRADE;
-}
+protocol!(Request, Reply);
 
 /// The IPv4 range of a sandbox's link and of the addresses that stand for names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -2,7 +2,6 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
-    io,
     path::{Path, PathBuf},
     process::Command,
     time::Duration,
@@ -13,7 +12,6 @@ use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
 use super::{
-    Message,
     netd::Pool,
     status::{Door, Layers, Question},
 };
@@ -125,32 +123,16 @@ pub struct Attached {
 const VERSION: u32 = 1;
 const UPGRADE: &str = "Run `corral proxy stop`; the next command starts this version's proxy";
 
-impl Message for Request {
-    const VERSION: u32 = VERSION;
-    const UPGRADE: &str = UPGRADE;
-}
-
-impl Message for Reply {
-    const VERSION: u32 = VERSION;
-    const UPGRADE: &str = UPGRADE;
-}
+protocol!(Request, Reply);
 
 pub struct Client(Channel);
 
 impl Client {
     /// `None` if no proxy runs. `folder` is the proxy's own.
     pub fn connect(folder: &Path) -> Result<Option<Self>> {
-        match Channel::connect(&socket(folder)) {
-            Err(error)
-                if matches!(
-                    error.kind(),
-                    io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused
-                ) =>
-            {
-                Ok(None)
-            }
-            channel => Ok(Some(Self(channel.context("cannot reach the proxy")?))),
-        }
+        Ok(super::connect(&socket(folder))
+            .context("cannot reach the proxy")?
+            .map(Self))
     }
 
     pub async fn connect_or_start(folder: &Path) -> Result<Self> {

@@ -98,17 +98,9 @@ impl Netfilter {
             attribute(libc::NFULA_CFG_QTHRESH, &1u32.to_be_bytes()),
         ]
         .concat();
-        let length = (size_of::<libc::nlmsghdr>() + body.len()) as u32;
         let kind = (libc::NFNL_SUBSYS_ULOG << 8 | libc::NFULNL_MSG_CONFIG) as u16;
         let flags = (libc::NLM_F_REQUEST | libc::NLM_F_ACK) as u16;
-        let message = [
-            &length.to_ne_bytes()[..],
-            &kind.to_ne_bytes(),
-            &flags.to_ne_bytes(),
-            &[0; 8],
-            &body,
-        ]
-        .concat();
+        let message = netlink_message(kind, flags, &body);
         self.transact(&message)
             .context("cannot log rejected packets. Run `sudo modprobe nfnetlink_log`")?;
         Ok(self.0)
@@ -119,15 +111,7 @@ impl Netfilter {
         let kind = (libc::NFNL_SUBSYS_NFTABLES << 8 | libc::NFT_MSG_GETRULE) as u16;
         let flags = (libc::NLM_F_REQUEST | libc::NLM_F_DUMP) as u16;
         let body = [libc::NFPROTO_INET as u8, libc::NFNETLINK_V0 as u8, 0, 0];
-        let length = (size_of::<libc::nlmsghdr>() + body.len()) as u32;
-        let message = [
-            &length.to_ne_bytes()[..],
-            &kind.to_ne_bytes(),
-            &flags.to_ne_bytes(),
-            &[0; 8],
-            &body,
-        ]
-        .concat();
+        let message = netlink_message(kind, flags, &body);
         // On a socket of its own, so that a failed dump leaves nothing for the next transaction.
         let socket = Self::open()?.0;
         net::send(&socket, &message, SendFlags::empty())?;
@@ -159,6 +143,18 @@ impl Netfilter {
             }
         }
     }
+}
+
+fn netlink_message(kind: u16, flags: u16, body: &[u8]) -> Vec<u8> {
+    let length = (size_of::<libc::nlmsghdr>() + body.len()) as u32;
+    [
+        &length.to_ne_bytes()[..],
+        &kind.to_ne_bytes(),
+        &flags.to_ne_bytes(),
+        &[0; 8],
+        body,
+    ]
+    .concat()
 }
 
 fn add_match(rule: &mut nftnl::Rule, condition: &Match) {
