@@ -62,6 +62,12 @@ pub const LAB: &[Need] = &[
 pub const DESKTOP: &[Need] = &[
     ("chromium", "chromium"),
     ("chromedriver", "chromium-driver"),
+    // The page's layout is checked, so it must be the same on every machine.
+    ("/usr/share/fonts/opentype/inter", "fonts-inter"),
+    (
+        "/usr/share/fonts/truetype/jetbrains-mono",
+        "fonts-jetbrains-mono",
+    ),
     ("dbus-daemon", "dbus"),
     ("dbus-monitor", "dbus"),
 ];

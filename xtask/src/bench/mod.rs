@@ -46,13 +46,19 @@ pub fn run(options: &Options) -> Result<()> {
     let lab = lab::enter(options.engine, true)?;
     let mut report = Report::start();
     let stage = Stage::set(&lab, peers, options.runs)?;
+    let mut failed = Vec::new();
     for (name, part) in PARTS {
         if options.parts.is_empty() || options.parts.iter().any(|wanted| wanted == name) {
-            part(&stage, &mut report)?;
+            // One part that cannot be measured should not hide the others.
+            if let Err(error) = part(&stage, &mut report) {
+                eprintln!("{name} failed: {error:#}");
+                failed.push(name);
+            }
         }
     }
     drop(stage);
     lab.stop()?;
+    ensure!(failed.is_empty(), "could not measure {}", failed.join(", "));
     ensure!(
         !options.check || report.missed == 0,
         "{} targets were missed",
