@@ -3,6 +3,7 @@
 use std::{env, fs, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, bail};
+use hyper_util::client::proxy::matcher::Matcher;
 
 use super::{Place, credentials};
 use crate::{
@@ -43,7 +44,7 @@ impl Link {
             pool,
             engine_socket: (engine.kind == Kind::Docker).then(|| engine.socket.clone()),
             remotes: place.remotes(),
-            upstream: upstream_proxy(),
+            upstream: upstream_proxy()?,
             logins: credentials::login_files(place),
             ssh_agent: env::var("SSH_AUTH_SOCK").ok().map(Into::into),
         };
@@ -138,16 +139,23 @@ pub async fn reload(paths: &Paths) -> Result<Vec<String>> {
     }
 }
 
-fn upstream_proxy() -> UpstreamProxy {
+/// A value that cannot be read is an error: ignoring it would go round the user's own proxy.
+fn upstream_proxy() -> Result<UpstreamProxy> {
     let first = |names: &[&str]| {
         names
             .iter()
             .find_map(|name| env::var(name).ok().filter(|value| !value.is_empty()))
             .unwrap_or_default()
     };
-    UpstreamProxy {
+    let proxy = UpstreamProxy {
         https: first(&["https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY"]),
         http: first(&["http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"]),
         except: first(&["no_proxy", "NO_PROXY"]),
-    }
+    };
+    let checked = Matcher::builder()
+        .https(&proxy.https)
+        .http(&proxy.http)
+        .build_strict();
+    checked.context("https_proxy, http_proxy or all_proxy is not a proxy's URL. Set it to http://HOST:PORT, or unset it")?;
+    Ok(proxy)
 }

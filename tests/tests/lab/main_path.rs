@@ -29,6 +29,8 @@ lab_test! {
         lab.sh("corral exec -- yes | head -1").exits(141).is("y");
         lab.sh("{ yes || true; } | corral exec -- head -1").ok().is("y");
         lab.sh("https_proxy=http://me:hidden@proxy.test corral exec -- env").ok().lacks("_proxy");
+        lab.sh("https_proxy=proxy.test:3128 corral exec -- true").ok();
+        lab.sh("https_proxy='http://me:hidden@not a proxy' corral exec -- true").exits(125).has("https_proxy").lacks("hidden");
 
         for (signal, status) in [("INT", 130), ("TERM", 143)] {
             let sleeper = lab.spawn_exec("echo ready; exec sleep 500");
