@@ -1,6 +1,6 @@
 #!/bin/sh
-# Installs the listed packages and the pinned Node.js, where the base lacks them. A base that has
-# them all needs no network.
+# Installs the listed packages and the pinned Node.js, pnpm and uv, where the base lacks them. A
+# base that has them all needs no network.
 set -eu
 cd /usr/share/corral
 if ! command -v apt-get >/dev/null; then
@@ -18,12 +18,35 @@ if [ $# -gt 0 ]; then
     rm -rf /var/lib/apt/lists/*
 fi
 
-if read -r url sha256 <node.txt && ! command -v node >/dev/null; then
-    curl -fsSL --retry 3 --cacert host-roots.pem -o node.tar.xz "$url"
-    if ! echo "$sha256  node.tar.xz" | sha256sum --check --status; then
+# Fails, having fetched nothing, if this image is not to have the download.
+fetch() {
+    read -r _ url sha256 <<END
+$(grep "^$1 " downloads.txt)
+END
+    [ -n "$url" ] || return 1
+    curl -fsSL --retry 3 --cacert host-roots.pem -o archive "$url" || exit 1
+    if ! echo "$sha256  archive" | sha256sum --check --status; then
         echo "$url does not have the SHA-256 $sha256, so nothing was installed" >&2
         exit 1
     fi
-    tar -xJf node.tar.xz -C /usr/local --strip-components=1 --no-same-owner
+}
+unpack() {
+    mkdir -p "$1"
+    tar -xf archive -C "$1" --strip-components=1 --no-same-owner
+}
+
+if ! command -v node >/dev/null && fetch node; then
+    unpack /usr/local
 fi
-rm -f node.tar.xz host-roots.pem
+# The program takes the place of a stub among its scripts, and looks for node-gyp beside itself.
+if ! command -v pnpm >/dev/null && fetch pnpm-scripts; then
+    unpack /usr/local/lib/pnpm
+    fetch pnpm
+    tar -xf archive -C /usr/local/lib/pnpm --strip-components=1 --no-same-owner package/pnpm
+    ln -s ../lib/pnpm/pnpm ../lib/pnpm/pnpx /usr/local/bin/
+fi
+if ! command -v uv >/dev/null && fetch uv; then
+    unzip -qjo archive '*.data/scripts/*' -d /usr/local/bin
+    chmod 755 /usr/local/bin/uv /usr/local/bin/uvx
+fi
+rm -f archive host-roots.pem

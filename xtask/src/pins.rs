@@ -12,18 +12,20 @@ use crate::command::Run;
 const PINS: &str = include_str!("../../images/pins.toml");
 const TABLE: &str = "\n[[download]]";
 const NPM: &str = "https://registry.npmjs.org/";
+const PYPI: &str = "https://files.pythonhosted.org/";
 
 pub struct Pin {
     pub url: &'static str,
     pub sha256: &'static str,
 }
 
-/// The agents. The lab's Node.js comes from Debian, in its base image.
+/// The agents, pnpm and uv. The lab's Node.js comes from Debian, in its base image.
 pub fn for_this_machine() -> Result<Vec<Pin>> {
     let mut pins = Vec::new();
     for table in PINS.split(TABLE).skip(1) {
         let url = field(table, "url")?;
-        if field(table, "platform")?.starts_with(std::env::consts::ARCH) && url.starts_with(NPM) {
+        let is_served = url.starts_with(NPM) || url.starts_with(PYPI);
+        if field(table, "platform")?.starts_with(std::env::consts::ARCH) && is_served {
             pins.push(Pin {
                 url,
                 sha256: field(table, "sha256")?,
@@ -50,7 +52,11 @@ pub fn refresh(names: &[String]) -> Result<()> {
         if names.is_empty()
             || names
                 .iter()
-                .any(|name| field(table, "name").is_ok_and(|own| own == name))
+                // pnpm and its scripts move together.
+                .any(|name| {
+                    field(table, "name")
+                        .is_ok_and(|own| own.split('-').next() == name.split('-').next())
+                })
         {
             let refreshed = refreshed(table, &scratch);
             fs::remove_file(&scratch).ok();
@@ -76,6 +82,8 @@ fn refreshed(table: &str, scratch: &Path) -> Result<String> {
             ".version",
         )?,
         "codex" => ask(&format!("{NPM}@openai/codex/latest"), ".version")?,
+        "pnpm" | "pnpm-scripts" => ask(&format!("{NPM}pnpm/latest"), ".version")?,
+        "uv" => ask("https://pypi.org/pypi/uv/json", ".info.version")?,
         "node" => ask(
             "https://nodejs.org/dist/index.json",
             "first(.[] | select(.lts)).version[1:]",
@@ -88,7 +96,16 @@ fn refreshed(table: &str, scratch: &Path) -> Result<String> {
         latest.chars().all(plain),
         "{latest:?} is not a version of {name}"
     );
-    let table = table.replace(version, &latest);
+    let mut table = table.replace(version, &latest);
+    if name == "uv" {
+        // A wheel's address has a hash in it.
+        let wheel = format!("manylinux.*{}[.]whl$", field(&table, "platform")?);
+        let url = ask(
+            &format!("https://pypi.org/pypi/uv/{latest}/json"),
+            &format!("first(.urls[].url | select(test(\"{wheel}\")))"),
+        )?;
+        table = table.replace(field(&table, "url")?, &url);
+    }
     curl()
         .arg(field(&table, "url")?)
         .arg("-o")

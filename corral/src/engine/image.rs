@@ -20,8 +20,8 @@ pub struct Recipe {
     /// Makes the tag follow a base that is rebuilt under the same name.
     base_id: String,
     packages: String,
-    /// The URL and SHA-256 of Node.js, for a base that has none.
-    node: String,
+    /// The name, URL and SHA-256 of each program to add to a base that lacks it, a line each.
+    downloads: String,
 }
 
 pub struct Image {
@@ -29,12 +29,12 @@ pub struct Image {
 }
 
 impl Recipe {
-    pub fn standard(base: Option<&str>, node: Option<String>) -> Self {
+    pub fn standard(base: Option<&str>, downloads: String) -> Self {
         Self {
             base: base.map(Into::into),
             base_id: String::new(),
             packages: include_str!("../../../images/packages.txt").into(),
-            node: node.unwrap_or_default(),
+            downloads,
         }
     }
 
@@ -44,7 +44,7 @@ impl Recipe {
             base: Some(base.into()),
             base_id: base_id.into(),
             packages,
-            node: String::new(),
+            downloads: String::new(),
         }
     }
 
@@ -53,7 +53,7 @@ impl Recipe {
             ("Dockerfile", include_str!("../../../images/Dockerfile")),
             ("install.sh", include_str!("../../../images/install.sh")),
             ("packages.txt", &self.packages),
-            ("node.txt", &self.node),
+            ("downloads.txt", &self.downloads),
         ]
     }
 

@@ -16,12 +16,17 @@ pub struct Image {
 
 /// corral's own image. `fresh` builds it again, with today's packages.
 pub async fn standard(engine: &Engine, base: Option<&str>, fresh: bool) -> Result<Image> {
-    let node = download::pin("node")
-        .ok()
-        .map(|pin| format!("{} {}\n", pin.url, pin.sha256));
+    let line = |name| {
+        let pin = download::pin(name).ok()?;
+        Some(format!("{name} {} {}\n", pin.url, pin.sha256))
+    };
+    let downloads = ["node", "pnpm", "pnpm-scripts", "uv"]
+        .into_iter()
+        .filter_map(line)
+        .collect();
     build(
         engine,
-        &Recipe::standard(base, node),
+        &Recipe::standard(base, downloads),
         fresh,
         "Building the sandbox image",
     )

@@ -11,19 +11,6 @@ const SLOW_PACKAGES: &[&str] = &[
     "postgresql-client",
     "python3-grpcio",
 ];
-/// For each architecture, the address under `files.pythonhosted.org` and the SHA-256.
-const UV: [(&str, &str, &str); 2] = [
-    (
-        "x86_64",
-        "packages/82/2e/71128f4d8235d7d82560f0c9ab305f26880a2122e4402f464dff7aae14f1/uv-0.14.0-py3-none-manylinux2014_x86_64.manylinux_2_17_x86_64.whl",
-        "db600d1278ae358b79cad74f956e1e147a9d234303dbf67c2749bb9f0446bb66",
-    ),
-    (
-        "aarch64",
-        "packages/c0/6d/7b67b9def9b7f3fa40141c2fba461f33e88d3c55f0be90e55c77386b201d/uv-0.14.0-py3-none-manylinux_2_28_aarch64.whl",
-        "48006965143d897c13ea391911db5611305bddbfb87cd3703ee5ffe72515a471",
-    ),
-];
 
 /// Puts a package called `greeting` in each registry of the lab, in the registry's own layout.
 fn publish(lab: &Lab) {
@@ -54,26 +41,9 @@ lab_test! {
 
 #[test]
 #[ignore = "slow tier"]
-fn uv_cargo_java_grpc_and_psql_work_with_no_setting() {
+fn cargo_java_grpc_and_psql_work_with_no_setting() {
     let lab = &start(Engine::Podman, SLOW_PACKAGES);
     publish(lab);
-    let (_, path, sha256) = UV
-        .into_iter()
-        .find(|uv| uv.0 == std::env::consts::ARCH)
-        .unwrap();
-    let url = format!("https://files.pythonhosted.org/{path}");
-    let wheel = xtask::cache::download(&url, sha256).unwrap();
-    std::os::unix::fs::symlink(wheel, lab.served_path(&url["https://".len()..]).unwrap()).unwrap();
-    lab.serve(
-        "pypi.org/simple/uv/index.html",
-        format!("<a href=\"{url}\">uv</a>"),
-    );
-    lab.exec(
-        "cd /tmp; python3 -m venv tools; tools/bin/pip install -q uv
-        tools/bin/uv run --with greeting python -m greeting",
-    )
-    .is("from PyPI");
-
     lab.exec(
         r#"cargo new -q /tmp/app; cd /tmp/app; cargo add -q greeting
         echo 'fn main() { println!("{}", greeting::TEXT) }' >src/main.rs; cargo run -q"#,
