@@ -16,4 +16,5 @@ pub mod sandbox;
 pub mod secrets;
 pub mod settings;
 pub mod sys;
+pub mod web;
 pub mod workspace;

@@ -1,8 +1,22 @@
 //! Showing a long step on stderr: a live line on a terminal, and one plain line elsewhere.
 
-use std::time::Duration;
+use std::{
+    io::{self, IsTerminal, Write},
+    pin::pin,
+    time::Duration,
+};
 
 use indicatif::{ProgressBar, ProgressStyle};
+
+/// For a step that is usually quick: a terminal shows it only once it has taken a while.
+pub async fn if_slow<T>(what: &str, step: impl Future<Output = T>) -> T {
+    let mut step = pin!(step);
+    if let Ok(done) = tokio::time::timeout(Duration::from_secs(2), &mut step).await {
+        return done;
+    }
+    let _shown = io::stderr().is_terminal().then(|| Progress::lines(what));
+    step.await
+}
 
 /// Cleared when dropped.
 pub struct Progress(ProgressBar);
@@ -12,7 +26,7 @@ impl Progress {
         Self::start(
             ProgressBar::new_spinner(),
             what,
-            "{spinner} {prefix}  {wide_msg:.dim}",
+            "{spinner} {prefix} ({elapsed})  {wide_msg:.dim}",
         )
     }
 
@@ -36,7 +50,7 @@ impl Progress {
             .with_style(ProgressStyle::with_template(template).expect("a constant"))
             .with_prefix(what.to_owned());
         if bar.is_hidden() {
-            eprintln!("{what}");
+            let _ = writeln!(io::stderr(), "{what}");
         } else {
             bar.enable_steady_tick(Duration::from_millis(100));
         }

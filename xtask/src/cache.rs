@@ -50,6 +50,17 @@ pub fn fetch(url: &str, sha256: &str, to: &Path) -> Result<()> {
     Ok(())
 }
 
+/// Unpacks a conda package into `folder`. Needs [`crate::install::CONDA`].
+pub fn fetch_conda(url: &str, sha256: &str, folder: &Path) -> Result<()> {
+    let package = folder.with_added_extension("conda");
+    fetch(url, sha256, &package)?;
+    let unpack = r#"mkdir -p "$1" && unzip -p "$0" 'pkg-*' | tar -x --zstd -C "$1" && rm "$0""#;
+    Command::new("sh")
+        .args(["-c", unpack])
+        .args([&package, folder])
+        .show()
+}
+
 /// A short name that changes whenever `text` does.
 pub fn key(text: &str) -> Result<String> {
     let sum = Command::new("sh")

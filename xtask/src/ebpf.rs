@@ -23,14 +23,10 @@ const LLVM: &str = "/usr/lib/llvm-22";
 const RUST_SRC: &str = "https://conda.anaconda.org/conda-forge/noarch/rust-src-1.95.0-unix_1.conda";
 const RUST_SRC_SHA256: &str = "a7b1e29ef7ed01394b4df8a74dc26a75b51107cad1a9a3140b784ae12e78c97e";
 
-const NEEDS: &[install::Need] = &[
-    ("/usr/lib/llvm-22/lib/libLLVM.so", "llvm-22-dev"),
-    ("unzip", "unzip"),
-    ("zstd", "zstd"),
-];
+const NEEDS: &[install::Need] = &[("/usr/lib/llvm-22/lib/libLLVM.so", "llvm-22-dev")];
 
 pub fn run(check: bool) -> Result<()> {
-    install::missing(&[install::BUILD, NEEDS])?;
+    install::missing(&[install::BUILD, install::CONDA, NEEDS])?;
     let folder = Path::new(cache::DIR).join("ebpf");
     let uid = fs::metadata("/proc/self")?.uid();
     if !fs::metadata(&folder).is_ok_and(|folder| folder.uid() == uid) {
@@ -145,14 +141,7 @@ fn linker(folder: &Path) -> Result<PathBuf> {
 
 fn library_source() -> Result<PathBuf> {
     let unpacked = cache::file(&format!("ebpf/rust-src/{RUST}"), |partial| {
-        let package = partial.with_extension("conda");
-        cache::fetch(RUST_SRC, RUST_SRC_SHA256, &package)?;
-        let unpack = r#"mkdir -p "$1" && unzip -p "$0" 'pkg-*' | tar -x --zstd -C "$1""#;
-        Command::new("sh")
-            .args(["-c", unpack])
-            .arg(&package)
-            .arg(partial)
-            .show()
+        cache::fetch_conda(RUST_SRC, RUST_SRC_SHA256, partial)
     })?;
     Ok(unpacked.join("lib/rustlib/src/rust/library"))
 }

@@ -22,6 +22,9 @@ pub const BUILD: &[Need] = &[
     ("/etc/ssl/certs/ca-certificates.crt", "ca-certificates"),
 ];
 
+/// For unpacking conda's packages.
+pub const CONDA: &[Need] = &[("unzip", "unzip"), ("zstd", "zstd")];
+
 pub const BASE_IMAGE: &[Need] = &[
     ("mmdebstrap", "mmdebstrap"),
     (
@@ -58,7 +61,7 @@ pub const LAB: &[Need] = &[
     ("git-lfs", "git-lfs"),
 ];
 
-/// A browser and a session bus, for the dashboard's and the notifications' tests.
+/// A browser, a session bus and a journal, for the tests of what corral sends to each.
 pub const DESKTOP: &[Need] = &[
     ("chromium", "chromium"),
     ("chromedriver", "chromium-driver"),
@@ -70,14 +73,19 @@ pub const DESKTOP: &[Need] = &[
     ),
     ("dbus-daemon", "dbus"),
     ("dbus-monitor", "dbus"),
+    ("/lib/systemd/systemd-journald", "systemd"),
 ];
 
-/// What the slow tests run in the lab's internet.
+/// What only the slow tests run.
 pub const SERVERS: &[Need] = &[
     ("/usr/lib/postgresql", "postgresql"),
     ("dbus-daemon", "dbus-daemon"),
     ("dbus-send", "dbus-bin"),
     ("gnome-keyring-daemon", "gnome-keyring"),
+    ("lintian", "lintian"),
+    ("man", "man-db"),
+    ("fish", "fish"),
+    ("zsh", "zsh"),
 ];
 
 /// What `.ci/run` needs besides the tests.

@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::Parser;
 use xtask::base_image::BaseImage;
 use xtask::lab::{self, Engine};
-use xtask::{ebpf, fuzz, install, pins, start, test, tour, vm};
+use xtask::{deny, ebpf, fuzz, install, package, pins, start, test, tour, vm};
 
 /// Development tasks. Each installs what it needs, as root or through sudo.
 #[derive(Parser)]
@@ -61,6 +61,10 @@ enum Task {
         /// [default: all]
         targets: Vec<String>,
     },
+    /// Make the Debian package
+    Package(package::Options),
+    /// Check the dependencies' licences, sources and duplicate versions
+    Deny,
     /// Install what building and linting need
     Install,
     /// The step of `start` that makes a base image as root
@@ -86,6 +90,8 @@ fn run(task: Task) -> Result<ExitCode> {
         Task::Fuzz { seconds, targets } => fuzz::run(seconds, &targets)?,
         Task::Bench(options) => xtask::bench::run(&options)?,
         Task::Vm(options) => vm::run(&options)?,
+        Task::Package(options) => package::run(&options)?,
+        Task::Deny => deny::run()?,
         Task::Install => install::missing(&[install::BUILD, install::LINTERS])?,
         Task::BaseImage => drop(BaseImage::with(&[])?),
     }

@@ -41,9 +41,6 @@ pub fn run(folder: &Path, dev_arguments: &[OsString]) -> Result<()> {
     }
     start_netd(changed)?;
     caller.ensure_runtime_dir()?;
-    if engine == Engine::Podman {
-        caller.prefer_overlay_storage()?;
-    }
     build_image(&caller, engine)?;
     let error = caller
         .command(CORRAL)
@@ -152,19 +149,6 @@ impl Caller {
             .args(owner)
             .arg(self.runtime_dir())
             .show()
-    }
-
-    /// Debian 12's podman otherwise copies the whole image for each container. A podman that has
-    /// been used or configured is left as it is.
-    fn prefer_overlay_storage(&self) -> Result<()> {
-        let script = r#"
-            config=${XDG_CONFIG_HOME:-$HOME/.config}/containers
-            for found in "$config/storage.conf" /etc/containers/storage.conf \
-                /usr/share/containers/storage.conf "${XDG_DATA_HOME:-$HOME/.local/share}/containers"
-            do [ ! -e "$found" ] || exit 0; done
-            mkdir -p "$config"
-            printf '[storage]\ndriver = "overlay"\n' >"$config/storage.conf""#;
-        self.command("sh").args(["-ec", script]).show()
     }
 
     fn command(&self, program: impl AsRef<OsStr>) -> Command {

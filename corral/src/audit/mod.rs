@@ -5,6 +5,7 @@
 
 pub mod capture;
 mod database;
+pub mod forward;
 mod live;
 mod meter;
 pub mod query;

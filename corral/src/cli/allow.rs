@@ -23,7 +23,11 @@ Rules:
   @go                                   a group; see `corral groups`";
 
 #[derive(Args)]
-#[command(after_help = FORMS)]
+#[command(after_help = format!("{FORMS}\n
+Examples:
+  corral allow docs.example.com
+  corral allow @github-push --for 1h
+  corral allow wiki.corp.example --private --global"))]
 pub struct Allow {
     #[command(flatten)]
     change: Change,
@@ -39,7 +43,10 @@ pub struct Allow {
 }
 
 #[derive(Args)]
-#[command(after_help = FORMS)]
+#[command(after_help = format!("{FORMS}\n
+Examples:
+  corral deny telemetry.example.com --global
+  corral deny @npm"))]
 pub struct Deny {
     #[command(flatten)]
     change: Change,

@@ -22,8 +22,10 @@ pub struct Netd {
 #[derive(Subcommand)]
 enum Service {
     /// Run netd as a systemd service, from a copy of this binary; also upgrades it
+    #[command(after_help = "Examples:\n  sudo corral netd install")]
     Install,
     /// Remove that service and its copy
+    #[command(after_help = "Examples:\n  sudo corral netd uninstall")]
     Uninstall,
 }
 
@@ -49,6 +51,7 @@ pub struct Proxy {
 #[derive(Subcommand)]
 enum Action {
     /// End the proxy. Sandboxes have no network until a command in one starts it again
+    #[command(after_help = "Examples:\n  corral proxy stop")]
     Stop,
 }
 

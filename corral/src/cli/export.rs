@@ -19,7 +19,7 @@ use crate::{
 };
 
 #[derive(Args)]
-#[command(after_help = "Example:\n  corral export --har --since 1h -o agent.har")]
+#[command(after_help = "Examples:\n  corral export --har --since 1h -o agent.har")]
 pub struct Export {
     /// As HAR 1.2, which a browser's network panel imports
     #[arg(long, required = true)]

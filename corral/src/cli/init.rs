@@ -15,7 +15,11 @@ use crate::{
 
 #[derive(Args)]
 #[command(
-    after_help = "Other options than before replace the container. The workspace and the agent's home folder stay."
+    after_help = "Other options than before replace the container. The workspace and the agent's home folder stay.
+
+Examples:
+  corral init --publish 3000 --package sqlite3
+  corral init --image node:24 --memory 8G"
 )]
 pub struct Init {
     /// Give container root NET_ADMIN or NET_RAW. The boundary holds against both

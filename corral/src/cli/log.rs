@@ -13,7 +13,7 @@ use jiff::{
 use super::output::{self, BAD, DIM, GOOD, Out, text};
 use crate::{
     audit::{
-        Entry,
+        Entry, forward,
         query::{Filter, Reader},
         totals::Sums,
     },
@@ -146,6 +146,9 @@ impl Log {
             output::notice(&format!(
                 "{trimmed} older decisions were dropped to keep the log within log_megabytes"
             ));
+        }
+        for trouble in forward::troubles(&place.paths.audit()) {
+            output::notice(&trouble);
         }
 
         if self.summary {

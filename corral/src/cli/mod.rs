@@ -15,9 +15,11 @@ mod export;
 mod init;
 mod list;
 mod log;
+mod manual;
 mod mode;
 mod output;
 mod publish;
+mod purge;
 mod remove;
 mod review;
 mod rules;
@@ -32,7 +34,7 @@ mod trust;
 use std::{io, process::ExitCode};
 
 use anyhow::Result;
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use tracing_subscriber::EnvFilter;
 
 /// The status when corral itself fails to run a command, as with `env` and `docker run`.
@@ -45,6 +47,7 @@ const NOT_RUN: u8 = 125;
     version,
     after_help = "\
 Examples:
+  corral doctor                     check that this machine is ready
   corral dev claude                 run an agent in this folder's sandbox
   corral log --blocked              see what it was refused
   corral allow docs.example.com     let it through, at once"
@@ -55,10 +58,13 @@ enum Command {
     /// Run any command in this folder's sandbox
     Exec(run::Exec),
     /// Open a shell in this folder's sandbox
+    #[command(after_help = "Examples:\n  corral shell\n  corral shell --root")]
     Shell(run::Shell),
     /// Show the agent that `dev --detach` started
+    #[command(after_help = "Examples:\n  corral dev claude --detach\n  corral attach")]
     Attach(run::Attach),
     /// List what has changed in this folder that can run on the host
+    #[command(after_help = "Examples:\n  corral review\n  corral review --accept")]
     Review(review::Review),
     /// Bring a server in the sandbox to the host's loopback
     Publish(publish::Publish),
@@ -68,28 +74,41 @@ enum Command {
     /// Deny traffic, whatever allows it, and end its open connections
     Deny(allow::Deny),
     /// Show every rule in force and where it came from
+    #[command(after_help = "Examples:\n  corral rules\n  corral rules rm docs.example.com")]
     Rules(rules::Rules),
     /// List the named groups of rules
+    #[command(after_help = "Examples:\n  corral groups\n  corral allow @github-push")]
     Groups(rules::Groups),
     /// Say what would happen to a request, and which rule decides
     Check(check::Check),
     /// Keep credentials on the host; the sandbox gets placeholders
     #[command(subcommand)]
+    #[command(
+        after_help = "Examples:\n  corral secret set ANTHROPIC_API_KEY --global\n  corral secret list"
+    )]
     Secret(secret::Secret),
     /// Let the sandbox use chosen keys of your SSH agent, without seeing them
     #[command(subcommand)]
     Ssh(ssh::Ssh),
     /// Show what was allowed and blocked
+    #[command(
+        after_help = "Examples:\n  corral log --blocked --follow\n  corral log --all --since 2h --summary"
+    )]
     Log(log::Log),
     /// Watch and steer all your sandboxes in the browser
+    #[command(after_help = "Examples:\n  corral dashboard\n  corral dashboard --no-open")]
     Dashboard(dashboard::Dashboard),
     /// Choose what happens to a host that no rule mentions: enforce, ask or learn
     Mode(mode::SetMode),
     /// Answer for the connections that ask mode holds
     Approve(approve::Approve),
     /// Propose the narrowest rules for what learn mode allowed
+    #[command(
+        after_help = "Examples:\n  corral mode learn\n  corral suggest\n  corral suggest --apply"
+    )]
     Suggest(suggest::Suggest),
     /// Read and approve this repository's .corral.toml
+    #[command(after_help = "Examples:\n  corral trust\n  corral trust --revoke")]
     Trust(trust::Trust),
     /// Choose which requests and responses are recorded
     Capture(mode::SetCapture),
@@ -99,26 +118,42 @@ enum Command {
     /// Choose this folder's sandbox options, and create it
     Init(init::Init),
     /// Build the sandbox image
+    #[command(after_help = "Examples:\n  corral build --fresh\n  corral build --base ubuntu:24.04")]
     Build(build::Build),
     /// Stop this folder's sandbox
+    #[command(after_help = "Examples:\n  corral stop\n  corral stop --all")]
     Stop(remove::Targets),
     /// Replace this folder's container if its image or settings have changed
+    #[command(after_help = "Examples:\n  corral build --fresh\n  corral update --all")]
     Update(remove::Targets),
     /// List your sandboxes
+    #[command(after_help = "Examples:\n  corral list\n  corral list --json")]
     List(list::Listing),
     /// Show the disk space that corral uses
+    #[command(after_help = "Examples:\n  corral df")]
     Df(list::Listing),
     /// Remove this folder's sandbox; the folder, rules, secrets and log stay
+    #[command(after_help = "Examples:\n  corral rm\n  corral rm --all --yes")]
     Rm(remove::Remove),
+    /// Remove all that corral made for you: sandboxes, images, rules, secrets and the log
+    Purge(purge::Purge),
 
     /// Check the kernel, engine, netd and keyring, with a remedy for each fault
+    #[command(after_help = "Examples:\n  corral doctor")]
     Doctor(doctor::Doctor),
     /// Attack a throwaway sandbox as its root, to see that the boundary holds on this machine
+    #[command(after_help = "Examples:\n  corral selftest")]
     Selftest(selftest::Selftest),
     /// Run the privileged helper that wires sandboxes (needs root)
+    #[command(after_help = "Examples:\n  sudo corral netd install\n  sudo corral netd")]
     Netd(daemons::Netd),
     /// Run the proxy in the foreground; it otherwise starts when needed
+    #[command(after_help = "Examples:\n  corral proxy stop")]
     Proxy(daemons::Proxy),
+    /// Print the script that completes corral's commands in a shell
+    Completions(manual::Completions),
+    #[command(hide = true)]
+    ManPages(manual::ManPages),
     #[command(hide = true)]
     Keep(daemons::Keep),
 }
@@ -157,6 +192,9 @@ impl Command {
             Self::Df(command) => command.df().await,
             Self::Keep(command) => command.run().await,
             Self::Rm(command) => command.run().await,
+            Self::Purge(command) => command.run().await,
+            Self::Completions(command) => command.run(Self::command()),
+            Self::ManPages(command) => command.run(Self::command()),
             Self::Netd(_) | Self::Proxy(_) => unreachable!("the daemons bring their own runtimes"),
         }
         .map(|()| 0)
@@ -207,4 +245,32 @@ fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     let result = runtime.block_on(work);
     runtime.shutdown_background();
     result
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::{CommandFactory, Parser};
+
+    fn check_examples(command: &clap::Command) {
+        let help = command.get_after_help().map(ToString::to_string);
+        let examples = help
+            .as_ref()
+            .and_then(|help| help.split_once("Examples:\n"));
+        let (_, examples) = examples.unwrap_or_else(|| panic!("{command} has no examples"));
+        for line in examples.lines() {
+            let typed = &line[line.find("corral ").expect(line)..];
+            let ends = ["  ", " >", " &&", " |"].map(|end| typed.find(end).unwrap_or(typed.len()));
+            let words = shlex::split(&typed[..ends.into_iter().min().unwrap()]).expect(line);
+            if let Err(error) = super::Command::try_parse_from(words) {
+                panic!("{line}: {error}");
+            }
+        }
+        let shown = command.get_subcommands().filter(|own| !own.is_hide_set());
+        shown.for_each(check_examples);
+    }
+
+    #[test]
+    fn every_command_has_examples_that_parse() {
+        check_examples(&super::Command::command());
+    }
 }

@@ -4,11 +4,14 @@ use std::{
     borrow::Cow,
     fmt,
     io::{self, IsTerminal, Write},
+    path::PathBuf,
 };
 
 use anstyle::{AnsiColor, Style};
 use anyhow::{Result, ensure};
 use serde::Serialize;
+
+use crate::workspace::shell_word;
 
 pub const BOLD: Style = Style::new().bold();
 pub const DIM: Style = Style::new().dimmed();
@@ -127,7 +130,10 @@ impl Checklist {
         } else {
             (BAD, "FAIL", Out::new())
         };
-        out.line(format_args!("{style}{mark}{style:#}  {}", text(what)))?;
+        out.line(format_args!(
+            "{style}{mark}{style:#}  {}",
+            text(&for_sudo(what))
+        ))?;
         out.flush()
     }
 
@@ -149,7 +155,23 @@ pub fn notice(message: &str) {
 }
 
 pub fn error(message: &str) {
-    to_stderr(BAD.bold(), message);
+    to_stderr(BAD.bold(), &for_sudo(message));
+}
+
+/// sudo has a PATH of its own, without the folder that cargo installs to.
+fn for_sudo(message: &str) -> String {
+    let is_found = |own: &PathBuf| {
+        ["/usr/bin/", "/usr/local/bin/"]
+            .iter()
+            .any(|bin| own.starts_with(bin))
+    };
+    match std::env::current_exe() {
+        Ok(own) if message.contains("`sudo corral ") && !is_found(&own) => format!(
+            "{message}. If sudo does not find corral, write {} in its place",
+            shell_word(&own.to_string_lossy())
+        ),
+        _ => message.into(),
+    }
 }
 
 fn to_stderr(style: Style, message: &str) {
@@ -168,7 +190,7 @@ pub fn confirm(question: &str, flag: &str) -> Result<()> {
         io::stdin().is_terminal(),
         "{question} There is no terminal to ask on; to agree, add {flag}"
     );
-    eprint!("{} [y/N] ", text(question));
+    write!(io::stderr(), "{} [y/N] ", text(question))?;
     let mut answer = String::new();
     io::stdin().read_line(&mut answer)?;
     ensure!(

@@ -112,23 +112,27 @@ impl Remove {
                 "--yes",
             )?;
         }
-        let remove = async |sandbox: &Sandbox| {
-            // What was never reviewed cannot be afterwards.
-            review::summarise(
-                &sandbox.place,
-                "This is the last time that corral can list them.",
-            );
-            let removed = sandbox.remove().await?;
-            removed
-                .notices
-                .iter()
-                .for_each(|notice| output::notice(notice));
-            Ok(if removed.existed {
-                "is removed"
-            } else {
-                "does not exist"
-            })
-        };
-        each(&sandboxes, remove).await
+        all_of(&sandboxes).await
     }
+}
+
+pub async fn all_of(sandboxes: &[Sandbox]) -> Result<()> {
+    let remove = async |sandbox: &Sandbox| {
+        // What was never reviewed cannot be afterwards.
+        review::summarise(
+            &sandbox.place,
+            "This is the last time that corral can list them.",
+        );
+        let removed = sandbox.remove().await?;
+        removed
+            .notices
+            .iter()
+            .for_each(|notice| output::notice(notice));
+        Ok(if removed.existed {
+            "is removed"
+        } else {
+            "does not exist"
+        })
+    };
+    each(sandboxes, remove).await
 }

@@ -29,6 +29,7 @@ pub struct Rules {
 #[derive(Subcommand)]
 enum Action {
     /// Take a rule of yours out, whether it allows or denies
+    #[command(after_help = "Examples:\n  corral rules rm docs.example.com --global")]
     Rm {
         rule: Rule,
         /// From the rules for every project

@@ -12,6 +12,7 @@ use crate::sandbox::{
 #[derive(Args)]
 #[command(after_help = "Examples:\n  corral dev\n  corral dev claude -- -p 'Fix the failing test'")]
 pub struct Dev {
+    /// Fetched the first time that it is used
     #[arg(value_enum, ignore_case = true, default_value_t)]
     agent: Agent,
     /// Leave it running in the background; `corral attach` shows it
@@ -33,6 +34,7 @@ pub struct Exec {
     /// Run as the container's root
     #[arg(long)]
     root: bool,
+    /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
     words: Vec<String>,
 }

@@ -25,12 +25,14 @@ pub enum Secret {
     /// Store a credential, from a prompt or stdin. $NAME in the sandbox is then its placeholder
     Set(Set),
     /// List the stored credentials, without their values
+    #[command(after_help = "Examples:\n  corral secret list")]
     List {
         /// One JSON object a line
         #[arg(long)]
         json: bool,
     },
     /// Remove a credential, also from running sandboxes
+    #[command(after_help = "Examples:\n  corral secret rm STRIPE_KEY")]
     Rm {
         name: String,
         /// One that was set with --global

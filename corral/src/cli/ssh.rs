@@ -26,13 +26,16 @@ Examples:
   corral allow git.example.com:22")]
 pub enum Ssh {
     /// Let this project's sandboxes sign with a key that your SSH agent holds
+    #[command(after_help = "Examples:\n  corral ssh add ~/.ssh/id_ed25519.pub")]
     Add {
         /// The key's .pub file
         key: PathBuf,
     },
     /// List the chosen keys
+    #[command(after_help = "Examples:\n  corral ssh list")]
     List,
     /// Take a key away, also from running sandboxes
+    #[command(after_help = "Examples:\n  corral ssh rm ~/.ssh/id_ed25519.pub")]
     Rm {
         /// Its .pub file, fingerprint or comment
         key: String,

@@ -26,13 +26,14 @@ const REQUEST_SECONDS: u64 = 900;
 const START_TIME: Duration = Duration::from_secs(60);
 const DOCKER_SOCKET: &str = "/run/docker.sock";
 
+fn is_installed(program: &str) -> bool {
+    env::split_paths(&env::var_os("PATH").unwrap_or_default())
+        .any(|folder| folder.join(program).is_file())
+}
+
 impl Kind {
     /// `CORRAL_ENGINE`, or else podman if it is installed, or else Docker.
     pub fn choose() -> Result<Self> {
-        let installed = |program| {
-            env::split_paths(&env::var_os("PATH").unwrap_or_default())
-                .any(|folder| folder.join(program).is_file())
-        };
         match env::var("CORRAL_ENGINE")
             .unwrap_or_default()
             .trim()
@@ -41,8 +42,8 @@ impl Kind {
         {
             "podman" => Ok(Self::Podman),
             "docker" => Ok(Self::Docker),
-            "" if installed("podman") => Ok(Self::Podman),
-            "" if installed("docker") || Path::new(DOCKER_SOCKET).exists() => Ok(Self::Docker),
+            "" if is_installed("podman") => Ok(Self::Podman),
+            "" if is_installed("docker") || Path::new(DOCKER_SOCKET).exists() => Ok(Self::Docker),
             "" => bail!(
                 "no container engine is installed. Run `sudo apt install podman uidmap`, or install Docker"
             ),
@@ -52,13 +53,16 @@ impl Kind {
 }
 
 impl Engine {
-    /// Starts podman's API service if it is not running.
     pub fn find() -> Result<Self> {
+        Self::of(Kind::choose()?)
+    }
+
+    /// Starts podman's API service if it is not running.
+    pub fn of(kind: Kind) -> Result<Self> {
         ensure!(
             !geteuid().is_root(),
             "corral does not run sandboxes as root, since an escape would then be root too. Run it as an ordinary user"
         );
-        let kind = Kind::choose()?;
         let (socket, version) = match kind {
             Kind::Podman => (podman()?, OLDEST_API),
             Kind::Docker => docker()?,
@@ -101,6 +105,9 @@ fn start_podman(socket: &Path) -> Result<UnixStream> {
         return Ok(connection);
     }
     files::remove_if_present(socket)?;
+    if is_installed("podman") {
+        super::storage::prefer_overlay()?;
+    }
     let log = socket.with_file_name("corral.log");
     let mut command = Command::new("podman");
     command

@@ -12,7 +12,10 @@ use sha2::{Digest, Sha256};
 
 use super::{Engine, found, spec::PROXY_VARIABLES};
 
-const REPOSITORY: &str = "localhost/corral-sandbox";
+pub(super) const REPOSITORY: &str = "localhost/corral-sandbox";
+/// Marks an image as corral's when it no longer has a tag.
+pub(super) const LABEL: &str = "corral.image";
+pub(super) const DOCKERFILE: &str = include_str!("../../../images/Dockerfile");
 
 pub struct Recipe {
     /// With none, the Debian that the Dockerfile pins.
@@ -50,7 +53,7 @@ impl Recipe {
 
     fn files(&self) -> [(&str, &str); 4] {
         [
-            ("Dockerfile", include_str!("../../../images/Dockerfile")),
+            ("Dockerfile", DOCKERFILE),
             ("install.sh", include_str!("../../../images/install.sh")),
             ("packages.txt", &self.packages),
             ("downloads.txt", &self.downloads),
@@ -175,6 +178,7 @@ impl Engine {
             buildargs: Some(arguments),
             // The recipe is corral's own, and this needs no network helper or bridge.
             networkmode: Some("host".into()),
+            labels: Some([(LABEL.into(), "1".into())].into()),
             nocache: !use_cache,
             rm: true,
             forcerm: true,

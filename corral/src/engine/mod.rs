@@ -13,6 +13,7 @@ mod mounts;
 mod seccomp;
 pub mod shell;
 pub mod spec;
+mod storage;
 mod terminal;
 
 use std::{collections::HashMap, path::PathBuf};

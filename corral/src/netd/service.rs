@@ -16,11 +16,23 @@ const UNIT: &str = "/etc/systemd/system/corral-netd.service";
 /// A copy that only root can change: the user's own binary is theirs, or their agent's, to rewrite.
 const BINARY: &str = "/usr/local/libexec/corral-netd";
 
+/// The Debian package's unit runs the package's binary. [`UNIT`] takes precedence over it.
+const PACKAGED_UNIT: &str = "/lib/systemd/system/corral-netd.service";
+const PACKAGED_BINARY: &str = "/usr/bin/corral";
+
 /// Also upgrades. Returns once netd is serving.
 pub fn install() -> Result<()> {
     require_systemd("install")?;
-    place(BINARY, &fs::read("/proc/self/exe")?, 0o755)?;
-    place(UNIT, include_bytes!("corral-netd.service"), 0o644)?;
+    let is_packaged =
+        Path::new(PACKAGED_UNIT).exists() && std::env::current_exe()? == Path::new(PACKAGED_BINARY);
+    // The link that starts it at boot may lead to the other unit.
+    disable(&[])?;
+    if is_packaged {
+        remove_copy()?;
+    } else {
+        place(BINARY, &fs::read("/proc/self/exe")?, 0o755)?;
+        place(UNIT, include_bytes!("corral-netd.service"), 0o644)?;
+    }
     systemctl(&["daemon-reload"])?;
     systemctl(&["enable", "--quiet", NAME])?;
     systemctl(&["restart", NAME])
@@ -28,14 +40,25 @@ pub fn install() -> Result<()> {
 
 pub fn uninstall() -> Result<()> {
     require_systemd("uninstall")?;
-    if Path::new(UNIT).exists() {
-        systemctl(&["disable", "--quiet", "--now", NAME])?;
-    }
-    for path in [UNIT, BINARY] {
-        files::remove_if_present(Path::new(path))
-            .with_context(|| format!("cannot remove {path}"))?;
-    }
+    disable(&["--now"])?;
+    remove_copy()?;
     systemctl(&["daemon-reload"])
+}
+
+fn disable(options: &[&str]) -> Result<()> {
+    if [UNIT, PACKAGED_UNIT]
+        .iter()
+        .any(|unit| Path::new(unit).exists())
+    {
+        systemctl(&[&["disable", "--quiet", NAME], options].concat())?;
+    }
+    Ok(())
+}
+
+fn remove_copy() -> Result<()> {
+    [UNIT, BINARY].into_iter().try_for_each(|path| {
+        files::remove_if_present(Path::new(path)).with_context(|| format!("cannot remove {path}"))
+    })
 }
 
 /// Tells systemd, if it started this process, that callers will now be served.

@@ -13,6 +13,7 @@ mod door;
 mod edits;
 mod events;
 mod exchange;
+mod forwarding;
 mod headers;
 mod http;
 mod loader;
@@ -42,7 +43,7 @@ use tokio::{
 };
 
 use crate::{
-    audit::Audit,
+    audit::{Audit, forward::Forwarders},
     control::{
         self,
         proxy::{Reply, socket},
@@ -80,6 +81,8 @@ pub fn run(paths: Paths, dashboard: door::Dashboard) -> Result<()> {
         trust: tls::Trust::default(),
         paths,
     });
+    let forwarders = Forwarders::new(&shared.paths.audit(), shared.audit.live.clone());
+    forwarding::start(forwarders, shared.config.subscribe())?;
     let served = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?

@@ -16,6 +16,7 @@ use super::{
 use crate::{
     control::keeper::{Charge, Request, Status},
     engine::{Container, Kind, limits::Meter},
+    progress,
     settings::{config::Config, paths::xdg, sandbox::SandboxSettings},
     sys::{files, process::ProcessId},
     workspace::{Layout, OffLimits, UserFolders},
@@ -161,12 +162,10 @@ impl Sandbox {
             let top = top.display();
             self.place.workspace().notify(&format!("This folder is only a part of the repository in {top}, so the sandbox has no git history. Run corral there to have it."))?;
         }
-        Ok((
-            self.engine
-                .create(&blueprint.spec(self, config).await?)
-                .await?,
-            true,
-        ))
+        let spec = blueprint.spec(self, config).await?;
+        let what = "Creating the container; a new image takes longer, once";
+        let id = progress::if_slow(what, self.engine.create(&spec)).await?;
+        Ok((id, true))
     }
 
     fn open_workspace(&self) -> Result<Layout> {

@@ -11,9 +11,8 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
-use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
-use crate::{progress::Progress, settings::paths::Paths, sys::files};
+use crate::{progress::Progress, settings::paths::Paths, sys::files, web};
 
 /// Where the cache is mounted, read-only.
 pub const INSIDE: &str = "/opt/corral/agents";
@@ -104,17 +103,8 @@ fn lacks_avx2() -> bool {
 }
 
 fn fetch(pin: &Pin, to: &mut File) -> Result<()> {
-    let roots: Vec<_> = rustls_native_certs::load_native_certs()
-        .certs
-        .iter()
-        .map(|root| Certificate::from_der(root).to_owned())
-        .collect();
-    let tls = TlsConfig::builder()
-        .root_certs(RootCerts::new_with_certs(&roots))
-        .unversioned_rustls_crypto_provider(rustls::crypto::aws_lc_rs::default_provider().into());
     let patience = Some(Duration::from_secs(30));
-    let client = ureq::Agent::config_builder()
-        .tls_config(tls.build())
+    let client = web::client()
         .timeout_connect(patience)
         .timeout_recv_response(patience);
     let body = client

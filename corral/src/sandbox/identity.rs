@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Place;
 use crate::{
-    engine::{Container, Engine},
+    engine::{Container, Engine, Kind},
     settings::{self, paths::Paths},
     sys::files,
 };
@@ -65,19 +65,21 @@ pub async fn all(engine: &Engine, paths: &Paths) -> Result<(Vec<Sandbox>, Vec<St
             _ => impostors.push(name),
         }
     }
-    for state in fs::read_dir(paths.state.join("sandboxes"))
-        .into_iter()
-        .flatten()
-        .flatten()
-    {
-        let record = Record::load(&state.path()).ok().flatten();
-        folders.extend(
-            record
-                .filter(|record| record.engine == engine.kind.name())
-                .map(|record| record.folder),
-        );
-    }
+    folders.extend(recorded(engine.kind, paths));
     Ok((folders.into_iter().map(sandbox).collect(), impostors))
+}
+
+/// The folders whose sandboxes were made on this engine.
+fn recorded(engine: Kind, paths: &Paths) -> impl Iterator<Item = PathBuf> {
+    let states = fs::read_dir(paths.state.join("sandboxes"));
+    (states.into_iter().flatten().flatten())
+        .filter_map(|state| Record::load(&state.path()).ok().flatten())
+        .filter(move |record| record.engine == engine.name())
+        .map(|record| record.folder)
+}
+
+pub fn has_any_on(engine: Kind, paths: &Paths) -> bool {
+    recorded(engine, paths).next().is_some()
 }
 
 fn name_of(sandbox: &settings::paths::Id) -> String {

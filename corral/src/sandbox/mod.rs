@@ -25,7 +25,7 @@ mod sign_in;
 mod trust;
 
 pub use blueprint::selinux_is_enforcing;
-pub use identity::{Sandbox, all};
+pub use identity::{Sandbox, all, has_any_on};
 pub use place::Place;
 pub use session::Session;
 

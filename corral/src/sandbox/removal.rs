@@ -64,6 +64,8 @@ impl Sandbox {
             ));
         }
         removed.notices.extend(workspace.take_notices()?);
+        // For `corral purge`, which must not keep a damaged sandbox from being removed.
+        let _ = workspace.note_repositories(&self.place.paths.repositories());
         self.delete(&state)?;
         Ok(removed)
     }

@@ -106,6 +106,15 @@ impl Store {
         self.replace(name, None)
     }
 
+    /// Removes every secret. The list stays for as long as the keyring has a value of its.
+    pub fn erase(&self) -> Result<()> {
+        for (name, stored) in self.list()? {
+            let failed = || format!("{name} is still in the keyring");
+            stored.kept.erase().with_context(failed)?;
+        }
+        Ok(files::remove_if_present(&self.0)?)
+    }
+
     fn replace(&self, name: &str, new: Option<Stored>) -> Result<bool> {
         let _lock = files::lock(&self.0.with_file_name(".lock"))?;
         let mut secrets = self.list()?;

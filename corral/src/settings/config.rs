@@ -4,7 +4,11 @@ use anyhow::{Result, ensure};
 use serde::Deserialize;
 
 use super::paths::Paths;
-use crate::{audit::Limits, control::netd::Pool, sys::files};
+use crate::{
+    audit::{Limits, forward},
+    control::netd::Pool,
+    sys::files,
+};
 
 const VERSION: u32 = 1;
 
@@ -22,6 +26,7 @@ pub struct Config {
     pub notify_blocks: bool,
     /// Replaces the pinned Debian under the sandbox image.
     pub base_image: Option<String>,
+    pub forward: forward::Settings,
 }
 
 impl Default for Config {
@@ -36,6 +41,7 @@ impl Default for Config {
             ask_seconds: 60,
             notify_blocks: true,
             base_image: None,
+            forward: forward::Settings::default(),
         }
     }
 }

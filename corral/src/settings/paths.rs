@@ -146,6 +146,11 @@ impl Paths {
             .ok()
     }
 
+    /// Notes of the repositories in which removed sandboxes may have left refs.
+    pub fn repositories(&self) -> PathBuf {
+        self.state.join("repositories")
+    }
+
     pub fn audit(&self) -> PathBuf {
         self.state.join("audit")
     }

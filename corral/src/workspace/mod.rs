@@ -14,6 +14,7 @@ mod git;
 mod git_config;
 mod guard;
 mod layout;
+pub mod leftovers;
 mod mounts;
 mod notices;
 mod private;

@@ -7,7 +7,7 @@ use super::beneath::{Dir, split};
 use super::git::{self, Git};
 use super::{Repository, Workspace, private};
 
-const SNAPSHOTS: &str = "refs/corral/snapshots/";
+pub(super) const SNAPSHOTS: &str = "refs/corral/snapshots/";
 const MAX_FILE_BYTES: i64 = 100 << 20;
 
 impl Workspace {
