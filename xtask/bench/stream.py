@@ -42,6 +42,16 @@ def get(path: str, context: ssl.SSLContext) -> tuple[http.client.HTTPSConnection
     return link, response
 
 
+def flood(host: str, count: int) -> None:
+    """Requests that all differ, 200 at a time."""
+    for _ in range(count // 200):
+        with socket.create_connection((host, 80)) as link:
+            heads = "\r\n".join(f"GET /{os.urandom(8).hex()} HTTP/1.1\r\nHost: {host}\r\n" for _ in range(200))
+            link.sendall(f"{heads}Connection: close\r\n\r\n".encode())
+            while link.recv(1 << 20):
+                pass
+
+
 def main(task: str) -> None:
     context = ssl._create_unverified_context()
     if task == "serve":
@@ -58,6 +68,8 @@ def main(task: str) -> None:
             held.append(link)
         print(len(held), flush=True)
         sys.stdin.read()
+    elif task == "flood":
+        flood(sys.argv[2], int(sys.argv[3]))
     else:
         costs = []
         with socket.create_server(("127.0.0.1", 0)) as server:

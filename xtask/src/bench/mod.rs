@@ -1,5 +1,6 @@
 //! `cargo xtask bench`: corral as shipped beside its peers, in one lab and one run.
 
+mod everyday;
 mod footprint;
 mod peers;
 mod report;
@@ -8,6 +9,7 @@ mod startup;
 mod traffic;
 
 use anyhow::{Result, ensure};
+use clap::builder::PossibleValuesParser;
 
 use self::report::Report;
 use self::stage::Stage;
@@ -24,7 +26,7 @@ pub struct Options {
     #[arg(long, default_value_t = 3)]
     runs: usize,
     /// Only these parts [default: all]
-    #[arg(value_parser = PARTS.map(|part| part.0))]
+    #[arg(value_parser = PossibleValuesParser::new(PARTS.iter().map(|part| part.0).chain([EVERYDAY])))]
     parts: Vec<String>,
 }
 
@@ -41,14 +43,33 @@ const PARTS: [(&str, Part); 7] = [
     ("host", footprint::host_connect),
 ];
 
+const EVERYDAY: &str = "everyday";
+
+impl Options {
+    fn wants(&self, part: &str) -> bool {
+        self.parts.is_empty() || self.parts.iter().any(|wanted| wanted == part)
+    }
+}
+
 pub fn run(options: &Options) -> Result<()> {
+    let mut outcome = Ok(());
+    if PARTS.iter().any(|part| options.wants(part.0)) {
+        outcome = beside_peers(options);
+    }
+    if options.wants(EVERYDAY) {
+        everyday::measure(options.engine, options.runs)?;
+    }
+    outcome
+}
+
+fn beside_peers(options: &Options) -> Result<()> {
     let peers = peers::install()?;
     let lab = lab::enter(options.engine, true)?;
     let mut report = Report::start();
     let stage = Stage::set(&lab, peers, options.runs)?;
     let mut failed = Vec::new();
     for (name, part) in PARTS {
-        if options.parts.is_empty() || options.parts.iter().any(|wanted| wanted == name) {
+        if options.wants(name) {
             // One part that cannot be measured should not hide the others.
             if let Err(error) = part(&stage, &mut report) {
                 eprintln!("{name} failed: {error:#}");

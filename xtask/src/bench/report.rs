@@ -73,7 +73,7 @@ impl Report {
     }
 }
 
-fn figure(value: f64) -> String {
+pub fn figure(value: f64) -> String {
     let decimals = [100.0, 10.0]
         .iter()
         .position(|floor| value.abs() >= *floor)

@@ -181,20 +181,31 @@ pub fn latency(stage: &Stage, report: &mut Report) -> Result<()> {
         ("an event", "python3 stream.py events".into(), &from_script),
     ];
     for (work, line, read) in kinds {
-        let (direct, squid, own) = (
+        let (direct, squid, haproxy, own) = (
             stage.measure(Direct, &line, read)?,
             stage.measure(Squid, &line, read)?,
+            stage.measure(Haproxy, &line, read)?,
             stage.measure(Corral, &line, read)?,
         );
         for (index, point) in ["median", "99th percentile"].into_iter().enumerate() {
             let added = |through: [f64; 2]| (through[index] - direct[index]).max(0.01);
+            let work = format!("Latency added to {work}, {point}");
             report.share(
-                &format!("Latency added to {work}, {point}"),
+                &work,
                 "µs",
                 added(own),
                 ("Squid", added(squid)),
                 AtMost(0.4),
             );
+            if index == 0 {
+                report.share(
+                    &work,
+                    "µs",
+                    added(own),
+                    ("HAProxy", added(haproxy)),
+                    Target::None,
+                );
+            }
         }
     }
     Ok(())
@@ -224,8 +235,9 @@ pub fn rules(stage: &Stage, report: &mut Report) -> Result<()> {
         ("`corral allow`, beside 10,000 global rules", ""),
         ("`corral allow --global`, into that file", "--global"),
     ] {
-        let taken = stage.milliseconds(":", &format!("corral allow {scope} new$run.test"))?;
-        report.alone(work, "ms", taken, 10.0);
+        // The command prints its first line once the rule is in force.
+        let allow = format!("read -r _ < <(corral allow {scope} new$run{scope}.test)");
+        report.alone(work, "ms", stage.milliseconds("sleep 0.2", &allow)?, 10.0);
     }
     Ok(std::fs::remove_file(path)?)
 }

@@ -47,8 +47,8 @@ lab_test! {
 
     #[ignore = "slow tier"]
     fn a_large_repository_is_neither_copied_nor_reread(lab) {
-        lab.write("../history.py", include_str!("history.py"));
-        let make = "python3 ../history.py | git fast-import --quiet --force; git reset -q --hard; sleep 1; git status -s; corral init";
+        lab.write("../history.py", include_str!("../../../../xtask/bench/history.py"));
+        let make = "python3 ../history.py 100000 | git fast-import --quiet --force; git reset -q --hard; sleep 1; git status -s; corral init";
         corral_tests::run_for(900, lab.command("bash").args(["-ec", make])).ok();
         inside(lab, "git diff-files --name-only; git ls-files | wc -l; git rev-list --count HEAD; git count-objects").is("100000\n20000\n0 objects, 0 kilobytes");
         inside(lab, "add new");
