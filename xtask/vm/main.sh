@@ -21,8 +21,6 @@ while read -r filter; do
 done <filters
 
 if [ ${#filters[@]} -gt 0 ]; then
-    # The test of 10,000 connections is too slow under emulation.
-    [ "$LAB_TIME_SCALE" -le 4 ] || filters+=(--skip one_sandbox_starves)
     ./tests --color=never --test-threads=1 "${filters[@]}" | tee /run/tests.log
     grep -q '^test result: ok\. [1-9]' /run/tests.log || failed=1
 fi

@@ -1,4 +1,4 @@
-use corral_tests::{Engine, Shell, lab_test, run_for, start};
+use corral_tests::{Engine, Shell, lab_test, run_for, seconds, start};
 
 use super::{gateways, proxy_pid, resident_megabytes};
 
@@ -20,7 +20,7 @@ fn one_sandbox_starves_neither_the_proxy_nor_another() {
     };
     let idle = descriptors();
 
-    let mut greedy = lab.spawn_exec("python3 -u greedy.py");
+    let mut greedy = lab.spawn_exec(&format!("python3 -u greedy.py {}", seconds(1).as_secs()));
     greedy.wait_for("holding");
     let (held, full) = (
         greedy

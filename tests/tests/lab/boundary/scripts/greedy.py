@@ -6,13 +6,20 @@ import sys
 
 resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
 WEB = socket.gethostbyname("a.test")
+# On a slow machine, a request on each would outlast the time for which the first may be idle.
+UNUSED = 0 if sys.argv[1] == "1" else 49
 REQUEST = b"GET / HTTP/1.1\r\nHost: a.test\r\n"
 
 
-def exchange(head=REQUEST):
+def connect():
     link = socket.socket()
+    link.connect_ex((WEB, 80))
+    return link
+
+
+def exchange(head=REQUEST):
+    link = connect()
     try:
-        link.connect((WEB, 80))
         link.sendall(head + b"\r\n")
         return link, link.recv(12)
     except ConnectionError:
@@ -36,6 +43,7 @@ assert silent.recv(1) == b""
 held = []
 while len(held) < 15_000 and (link := exchange()[0]):
     held.append(link)
+    held += [connect() for _ in range(UNUSED)]
 print("holding", len(held))
 input()
 answers = [exchange() for _ in range(5000)]
