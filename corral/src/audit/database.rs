@@ -19,15 +19,19 @@ const VERSION: u32 = 1;
 pub struct File {
     pub name: &'static str,
     schema: &'static str,
+    /// Of a new file. Each page costs several system calls, so bodies get large ones.
+    page_bytes: u32,
 }
 
 pub const LOG: File = File {
     name: "log.sqlite",
     schema: include_str!("schema.sql"),
+    page_bytes: 4 << 10,
 };
 pub const CAPTURES: File = File {
     name: "captures.sqlite",
     schema: include_str!("capture/schema.sql"),
+    page_bytes: 16 << 10,
 };
 
 pub fn tally_path(folder: &Path, sandbox: &str) -> PathBuf {
@@ -41,9 +45,11 @@ pub fn open_for_writing(folder: &Path, file: &File) -> Result<Connection> {
     drop(files::open_lock(&path)?);
     let open = || -> Result<Connection> {
         let mut database = connect(&path)?;
+        database.pragma_update(None, "page_size", file.page_bytes)?;
+        database.pragma_update(None, "journal_size_limit", 320 * file.page_bytes)?;
         database.execute_batch(
             "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;
-             PRAGMA journal_size_limit = 1048576; PRAGMA wal_autocheckpoint = 256;",
+             PRAGMA wal_autocheckpoint = 256;",
         )?;
         if version(&database)? == 0 {
             let creation = database.transaction_with_behavior(TransactionBehavior::Immediate)?;

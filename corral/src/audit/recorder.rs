@@ -23,6 +23,8 @@ const SLOW: Duration = Duration::from_millis(100);
 
 /// A keyed hash of a decision and its program, which repeats share.
 pub(super) type Ticket = i64;
+/// No sandbox can choose a ticket, so a quick hash does.
+pub(super) type ByTicket<T> = HashMap<Ticket, T, foldhash::fast::RandomState>;
 
 pub(super) struct Repeats {
     pub ticket: Ticket,
@@ -47,14 +49,14 @@ pub(super) struct Usage {
 pub(super) struct Taken {
     pub sandbox: Arc<str>,
     pub decisions: Vec<Repeats>,
-    pub usage: HashMap<Ticket, Usage>,
+    pub usage: ByTicket<Usage>,
 }
 
 #[derive(Default)]
 struct Waiting {
     decisions: Vec<Repeats>,
-    places: HashMap<Ticket, usize>,
-    usage: HashMap<Ticket, Usage>,
+    places: ByTicket<usize>,
+    usage: ByTicket<Usage>,
     allowed: usize,
     blocked: usize,
 }

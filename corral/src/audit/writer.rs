@@ -166,7 +166,7 @@ impl Writer {
             Taken {
                 sandbox: sandbox.clone(),
                 decisions: vec![repeats],
-                usage: HashMap::new(),
+                usage: HashMap::default(),
             }
         };
         let mut batch: Vec<_> = self.lost.iter().map(loss).collect();

@@ -7,7 +7,9 @@ use jiff::{Span, Timestamp, ZonedDateTime};
 use super::change::put_in_force;
 use super::{output, rules};
 use crate::{
-    policy::{Effect, HTTPS, Host, Options, Rule, concerns, special_range},
+    policy::{
+        Effect, HTTPS, Host, Options, Policy, Rule, concerns, meets_credential, special_range,
+    },
     sandbox::{Place, credentials},
     settings::rules::RuleFile,
 };
@@ -71,7 +73,11 @@ pub async fn concerns_of(place: &Place, wanted: &[Rule], tunnel: bool) -> Result
     } else {
         credentials::hosts(place).await?
     };
-    let policy = rules::layers(place)?.0.policy(&held, Timestamp::now());
+    let policy = if wanted.iter().any(|rule| meets_credential(rule, &held)) {
+        rules::layers(place)?.0.policy(&held, Timestamp::now())
+    } else {
+        Policy::default()
+    };
     Ok(wanted
         .iter()
         .flat_map(|rule| concerns(rule, &policy, &held))
@@ -95,13 +101,13 @@ impl Allow {
                 "a tunnel is not read, so it cannot be for {rule}; name a host"
             );
         }
+        let place = Place::here()?;
         if !self.yes {
-            let place = Place::here()?;
             confirm(&place, &self.change.rules, self.tunnel).await?;
         }
-        let place = self
-            .change
+        self.change
             .apply(
+                &place,
                 Effect::Allow,
                 Options {
                     tunnel: self.tunnel,
@@ -124,7 +130,7 @@ impl Allow {
             if let Some(denial) = policy.denial(&host, port) {
                 output::notice(&format!(
                     "{rule} is still denied by {}; `corral rules rm` takes a rule out",
-                    denial.label
+                    denial.label()
                 ));
             } else if let Host::Address(address) = host
                 && let Some(kind) = special_range(address).filter(|_| !self.private)
@@ -141,15 +147,13 @@ impl Allow {
 impl Deny {
     pub async fn run(self) -> Result<()> {
         self.change
-            .apply(Effect::Deny, Options::default())
+            .apply(&Place::here()?, Effect::Deny, Options::default())
             .await
-            .map(drop)
     }
 }
 
 impl Change {
-    async fn apply(&self, effect: Effect, mut options: Options) -> Result<Place> {
-        let place = Place::here()?;
+    async fn apply(&self, place: &Place, effect: Effect, mut options: Options) -> Result<()> {
         if let Some(duration) = self.duration {
             ensure!(
                 duration.is_positive(),
@@ -167,7 +171,7 @@ impl Change {
             &self.rules,
             options,
         )?;
-        put_in_force(&place).await?;
+        put_in_force(place).await?;
         let verb = if effect == Effect::Allow {
             "Allowed"
         } else {
@@ -180,7 +184,6 @@ impl Change {
         };
         self.rules.iter().try_for_each(|rule| {
             output::say(&format!("{verb} {rule}{} {scope}.", rules::flags(&options)))
-        })?;
-        Ok(place)
+        })
     }
 }

@@ -85,7 +85,7 @@ impl Check {
                 Host::Address(address) if !grant.private && special_range(address).is_some() => {
                     Err(Refusal::allowed_by(
                         "it is not a public address",
-                        &grant.rule.written,
+                        grant.rule.written(),
                         " --private",
                     ))
                 }
@@ -101,7 +101,7 @@ impl Check {
                     .map(|()| 1);
             }
         };
-        say(&format!("allowed by {}", grant.rule.label))?;
+        say(&format!("allowed by {}", grant.rule.label()))?;
         if grant.tunnel {
             return say("  relayed as bytes, with no credential put in").map(|()| 0);
         }

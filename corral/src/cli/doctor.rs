@@ -101,7 +101,7 @@ async fn settings() -> Result<String> {
     Config::load(&place.paths)?;
     Ok(format!(
         "{} rules are in force here",
-        rules::in_force(&place).await?.statements().len()
+        rules::in_force(&place).await?.statements().count()
     ))
 }
 

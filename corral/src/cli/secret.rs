@@ -150,7 +150,7 @@ impl Set {
         let policy = rules::in_force(place).await?;
         for hosts in binding.hosts.iter().filter(|_| is_own_choice) {
             let has_rule = || {
-                policy.statements().iter().any(|statement| matches!(&statement.rule, Rule::Traffic(traffic) if traffic.hosts == *hosts))
+                policy.statements().any(|statement| matches!(&statement.rule, Rule::Traffic(traffic) if traffic.hosts == *hosts))
             };
             if !hosts
                 .single()

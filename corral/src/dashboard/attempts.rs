@@ -127,7 +127,6 @@ impl Attempts {
             let is_own = |effect| {
                 policy
                     .statements()
-                    .iter()
                     .any(|own| Some(&own.rule) == rule.as_ref() && own.effect == effect)
             };
             match policy.decide(&host, port, request) {

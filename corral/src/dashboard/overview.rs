@@ -150,7 +150,7 @@ impl Dashboard {
                     .copied()
                     .unwrap_or(0)
             };
-            let mut statements: Vec<_> = policy.statements().iter().collect();
+            let mut statements: Vec<_> = policy.statements().collect();
             statements.sort_by_cached_key(|own| Reverse(hits(own)));
             rules.extend(
                 statements
@@ -171,7 +171,7 @@ impl Dashboard {
             "hosts": hosts,
             "blocked": attempts::grouped(&log, wanted.sandbox.clone(), totals.start * 1000, &policies)?,
             "rules": rules,
-            "rule_count": wanted.rules.as_ref().and_then(|sandbox| policies.get(sandbox)).map_or(0, |own| own.statements().len()),
+            "rule_count": wanted.rules.as_ref().and_then(|sandbox| policies.get(sandbox)).map_or(0, |own| own.statements().count()),
             "lost": totals.lost,
             "trimmed": log.trimmed(&filter)?,
             "missed_captures": self.audit.captures.missed(),

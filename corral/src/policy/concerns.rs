@@ -10,14 +10,8 @@ pub fn concerns(
     policy: &Policy,
     credentials: &BTreeMap<String, Vec<Hosts>>,
 ) -> Vec<String> {
-    let traffic = match rule {
-        Rule::Traffic(traffic) => std::slice::from_ref(traffic),
-        // Every other group stands for one bounded use, which its name says.
-        Rule::Group(group) if group.permit == Some(Permit::GithubWrite) => &group.allow,
-        _ => &[],
-    };
     let mut all = Vec::new();
-    for traffic in traffic {
+    for traffic in unbounded(rule) {
         if let Hosts::Below(top) = &traffic.hosts
             && is_public_suffix(top.as_str())
         {
@@ -38,6 +32,26 @@ pub fn concerns(
     all
 }
 
+/// Whether the policy can have any bearing on a rule's concerns.
+pub fn meets_credential(rule: &Rule, credentials: &BTreeMap<String, Vec<Hosts>>) -> bool {
+    let meets = |traffic| {
+        credentials
+            .values()
+            .flatten()
+            .any(|bound| shared_host(traffic, bound).is_some())
+    };
+    unbounded(rule).iter().any(meets)
+}
+
+fn unbounded(rule: &Rule) -> &[Traffic] {
+    match rule {
+        Rule::Traffic(traffic) => std::slice::from_ref(traffic),
+        // Every other group stands for one bounded use, which its name says.
+        Rule::Group(group) if group.permit == Some(Permit::GithubWrite) => &group.allow,
+        _ => &[],
+    }
+}
+
 fn is_public_suffix(top: &str) -> bool {
     // Asked of a name below it, so that wildcard entries of the list count too.
     let below = format!("any.{top}");
@@ -45,15 +59,19 @@ fn is_public_suffix(top: &str) -> bool {
         .is_some_and(|suffix| suffix.is_known() && suffix.as_bytes().len() >= top.len())
 }
 
-/// The first rule for the very host that a credential was bound to is its intended use.
-fn widens(rule: &Traffic, bound: &Hosts, policy: &Policy) -> bool {
+fn shared_host(rule: &Traffic, bound: &Hosts) -> Option<Host> {
     let sample = |hosts: &Hosts| match hosts {
         Hosts::Below(top) => Host::parse(&format!("any.{top}")),
         Hosts::Range(range) => Some(Host::Address(range.addr())),
         exact => exact.single(),
     };
     let mut shared = [sample(&rule.hosts), sample(bound)].into_iter().flatten();
-    let Some(host) = shared.find(|host| rule.hosts.contains(host) && bound.contains(host)) else {
+    shared.find(|host| rule.hosts.contains(host) && bound.contains(host))
+}
+
+/// The first rule for the very host that a credential was bound to is its intended use.
+fn widens(rule: &Traffic, bound: &Hosts, policy: &Policy) -> bool {
+    let Some(host) = shared_host(rule, bound) else {
         return false;
     };
     if rule.port.is_some_and(|port| port != HTTPS) {

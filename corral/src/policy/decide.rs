@@ -1,23 +1,28 @@
 //! The rules in force, and the decision.
 
+mod index;
 mod modes;
 mod pushes;
 mod remedies;
 
-use std::{collections::HashMap, fmt, sync::Arc};
+use std::{fmt, sync::Arc};
 
 use ipnet::IpNet;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use self::remedies::{refuse_destination, refuse_request};
+pub use self::index::{InForce, RuleSet};
+use self::{
+    index::Index,
+    remedies::{refuse_destination, refuse_request},
+};
 use super::{
     glob,
     groups::{Check, Group, Permit, groups},
     host::{Host, Hosts, Name},
     path,
     push::Push,
-    rule::{Rule, Traffic, is_web},
+    rule::{Rule, is_web},
     steering::Steering,
 };
 
@@ -57,18 +62,6 @@ pub struct Statement {
     #[serde(flatten)]
     pub options: Options,
     pub origin: Origin,
-}
-
-/// One traffic rule, on its own or from a group.
-#[derive(Debug)]
-pub struct InForce {
-    traffic: Traffic,
-    effect: Effect,
-    options: Options,
-    /// The statement's rule, such as `@npm`.
-    pub written: Arc<str>,
-    /// Such as `@npm (default)`.
-    pub label: Arc<str>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -127,10 +120,13 @@ impl Refusal {
 
 #[derive(Debug, Default)]
 pub struct Policy {
-    statements: Vec<Statement>,
-    exact: HashMap<Name, Vec<InForce>>,
-    below: HashMap<Name, Vec<InForce>>,
-    ranges: Vec<InForce>,
+    defaults: Vec<Statement>,
+    files: Vec<Arc<RuleSet>>,
+    /// The defaults, and what the files' own indexes leave out.
+    index: Index,
+    denied_groups: Vec<Rule>,
+    made: Timestamp,
+    expires: Option<Timestamp>,
     pushes: Vec<(Effect, Push)>,
     permits: Vec<Permit>,
     steering: Steering,
@@ -139,8 +135,16 @@ pub struct Policy {
 }
 
 impl Policy {
-    /// The defaults plus the user's statements that have not expired.
     pub fn new(user: &[Statement], has_credential: impl Fn(&Host) -> bool, now: Timestamp) -> Self {
+        Self::of_files(vec![RuleSet::new(user.into())], has_credential, now)
+    }
+
+    /// The defaults plus the user's statements that have not expired.
+    pub fn of_files(
+        files: Vec<Arc<RuleSet>>,
+        has_credential: impl Fn(&Host) -> bool,
+        now: Timestamp,
+    ) -> Self {
         let keyed = |group: &Group| {
             group
                 .allow
@@ -161,68 +165,68 @@ impl Policy {
                     Origin::Credential
                 },
             });
-        let live = user
-            .iter()
-            .filter(|statement| statement.options.until.is_none_or(|until| until > now));
-        let mut statements: Vec<_> = defaults.chain(live.cloned()).collect();
-        let denied_groups: Vec<_> = statements
-            .iter()
-            .filter(|statement| {
-                statement.effect == Effect::Deny && matches!(statement.rule, Rule::Group(_))
-            })
-            .map(|statement| statement.rule.clone())
-            .collect();
-        statements.retain(|statement| {
-            statement.effect == Effect::Deny || !denied_groups.contains(&statement.rule)
-        });
-
-        let mut policy = Self::default();
-        statements
-            .iter()
-            .for_each(|statement| policy.index(statement));
+        let defaults: Vec<_> = defaults.collect();
+        let unsettled = || {
+            defaults
+                .iter()
+                .chain(files.iter().flat_map(|file| &file.split().1))
+        };
+        let mut policy = Self {
+            made: now,
+            ..Self::default()
+        };
+        for statement in unsettled() {
+            if statement.effect == Effect::Deny
+                && matches!(statement.rule, Rule::Group(_))
+                && policy.holds(statement)
+            {
+                policy.denied_groups.push(statement.rule.clone());
+            }
+        }
+        for statement in unsettled() {
+            if policy.holds(statement) {
+                policy.add(statement);
+            }
+        }
         Self {
-            statements,
+            defaults,
+            files,
             ..policy
         }
     }
 
-    fn index(&mut self, statement: &Statement) {
-        let Statement {
-            effect,
-            options,
-            origin,
-            rule,
-        } = statement;
-        let traffic = match rule {
-            Rule::Push(push) => return self.pushes.push((*effect, push.clone())),
-            Rule::Traffic(traffic) => std::slice::from_ref(traffic),
-            // Such a group widens another. Denying it takes that back, and leaves the other be.
-            Rule::Group(group) if group.permit.is_some() && *effect == Effect::Deny => return,
-            Rule::Group(group) => {
-                self.permits.extend(group.permit);
-                &group.allow
-            }
-        };
-        let written: Arc<str> = rule.to_string().into();
-        let label: Arc<str> = format!("{written} ({origin})").into();
-        for traffic in traffic {
-            let list = match &traffic.hosts {
-                Hosts::Exact(name) => self.exact.entry(name.clone()).or_default(),
-                Hosts::Below(name) => self.below.entry(name.clone()).or_default(),
-                Hosts::Range(_) => &mut self.ranges,
-            };
-            list.push(InForce {
-                traffic: traffic.clone(),
-                effect: *effect,
-                options: *options,
-                written: written.clone(),
-                label: label.clone(),
-            });
-        }
+    fn holds(&self, statement: &Statement) -> bool {
+        statement
+            .options
+            .until
+            .is_none_or(|until| until > self.made)
+            && (statement.effect == Effect::Deny || !self.denied_groups.contains(&statement.rule))
     }
 
-    pub fn statements(&self) -> &[Statement] {
-        &self.statements
+    fn add(&mut self, statement: &Statement) {
+        self.expires = self
+            .expires
+            .into_iter()
+            .chain(statement.options.until)
+            .min();
+        match &statement.rule {
+            Rule::Push(push) => self.pushes.push((statement.effect, push.clone())),
+            // Such a group widens another. Denying it takes that back, and leaves the other be.
+            Rule::Group(group) if group.permit.is_some() && statement.effect == Effect::Deny => {
+                return;
+            }
+            Rule::Group(group) => self.permits.extend(group.permit),
+            Rule::Traffic(_) => {}
+        }
+        self.index.add(statement);
+    }
+
+    pub fn statements(&self) -> impl Iterator<Item = &Statement> {
+        let written = self.files.iter().flat_map(|file| file.statements());
+        self.defaults
+            .iter()
+            .chain(written)
+            .filter(|statement| self.holds(statement))
     }
 
     pub fn permits(&self, permit: Permit) -> bool {
@@ -231,9 +235,8 @@ impl Policy {
 
     /// When the next rule, or learn mode, expires.
     pub fn changes_at(&self) -> Option<Timestamp> {
-        self.statements
-            .iter()
-            .filter_map(|statement| statement.options.until)
+        self.expires
+            .into_iter()
             .chain(self.steering.learn_until)
             .min()
     }
@@ -244,27 +247,23 @@ impl Policy {
             Hosts::Range(range) if rule.effect == Effect::Allow => Some(range),
             _ => None,
         };
-        IpNet::aggregate(&self.ranges.iter().filter_map(range).collect())
+        IpNet::aggregate(
+            &self
+                .indexes()
+                .flat_map(|index| &index.ranges)
+                .filter_map(range)
+                .collect(),
+        )
+    }
+
+    fn indexes(&self) -> impl Iterator<Item = &Index> + Clone {
+        let written = self.files.iter().map(|file| &file.split().0);
+        std::iter::once(&self.index).chain(written)
     }
 
     fn about<'a>(&'a self, host: &Host) -> impl Iterator<Item = &'a InForce> + Clone {
-        let (name, ranges) = match host {
-            Host::Name(name) => (Some(name), &[][..]),
-            Host::Address(_) => (None, &self.ranges[..]),
-        };
-        let exact = name.and_then(|name| self.exact.get(name));
-        // No wildcard reaches the user's own machine.
-        let wild = name.filter(|name| !self.below.is_empty() && name.as_str() != Name::USER_HOST);
-        let below: Vec<_> = wild
-            .into_iter()
-            .flat_map(Name::parents)
-            .filter_map(|parent| self.below.get(parent))
-            .collect();
-        exact.into_iter().chain(below).flatten().chain(
-            ranges
-                .iter()
-                .filter(move |rule| rule.traffic.hosts.contains(host)),
-        )
+        let naming = self.indexes().flat_map(|index| index.naming(host));
+        naming.chain(self.indexes().flat_map(|index| index.above(host)))
     }
 
     /// The rule that allows this host on some port. A look-up is logged by this, and sends nothing.
@@ -305,12 +304,12 @@ impl Policy {
             ) {
                 (Effect::Deny, _) if per_request && request.is_none() => must_read = true,
                 (Effect::Deny, Some(true)) => {
-                    return Err(Refusal::new(format!("denied by {}", rule.label)));
+                    return Err(Refusal::new(format!("denied by {}", rule.label())));
                 }
                 (Effect::Deny, None) => {
                     return Err(Refusal::new(format!(
                         "the path is ambiguous, and {} denies some paths",
-                        rule.label
+                        rule.label()
                     )));
                 }
                 (Effect::Deny, Some(false)) => must_read = true,

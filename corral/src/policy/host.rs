@@ -1,6 +1,12 @@
 //! The one form of a name that is matched, logged, given credentials and dialled.
 
-use std::{borrow::Borrow, fmt, net::IpAddr, str::FromStr, sync::Arc};
+use std::{
+    borrow::{Borrow, Cow},
+    fmt,
+    net::IpAddr,
+    str::FromStr,
+    sync::Arc,
+};
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
@@ -15,7 +21,10 @@ impl Name {
 
     /// Reads a name from the wire: only letter case and one final dot may differ.
     pub fn parse(text: &str) -> Option<Self> {
-        let text = text.strip_suffix('.').unwrap_or(text).to_ascii_lowercase();
+        let mut text = Cow::from(text.strip_suffix('.').unwrap_or(text));
+        if text.bytes().any(|byte| byte.is_ascii_uppercase()) {
+            text.to_mut().make_ascii_lowercase();
+        }
         let is_label = |label: &str| {
             (1..=63).contains(&label.len())
                 && label
@@ -33,7 +42,7 @@ impl Name {
 
     /// Reads a name that the user typed, which may be an international one.
     fn typed(text: &str) -> Result<Self, String> {
-        let name = idna::domain_to_ascii(text)
+        let name = idna::domain_to_ascii_cow(text.as_bytes(), idna::AsciiDenyList::EMPTY)
             .ok()
             .and_then(|ascii| Self::parse(&ascii));
         name.ok_or_else(|| format!("{text:?} is not a host name or address"))
@@ -44,7 +53,7 @@ impl Name {
     }
 
     /// For `a.b.c`: `b.c`, then `c`.
-    pub(super) fn parents(&self) -> impl Iterator<Item = &str> {
+    pub(super) fn parents(&self) -> impl Iterator<Item = &str> + Clone {
         self.0.match_indices('.').map(|(dot, _)| &self.0[dot + 1..])
     }
 }

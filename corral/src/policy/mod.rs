@@ -16,9 +16,10 @@ mod steering;
 mod suggest;
 
 pub use address::special_range;
-pub use concerns::concerns;
+pub use concerns::{concerns, meets_credential};
 pub use decide::{
-    Effect, Grant, InForce, Options, Origin, Policy, Refusal, Request, Statement, WEBSOCKET,
+    Effect, Grant, InForce, Options, Origin, Policy, Refusal, Request, RuleSet, Statement,
+    WEBSOCKET,
 };
 pub use groups::{Check, Group, Permit, groups};
 pub use host::{Host, Hosts, Name};

@@ -159,12 +159,13 @@ impl FromStr for Rule {
         if text.len() > MAX_LENGTH {
             return Err(format!("a rule can be {MAX_LENGTH} bytes long"));
         }
-        let (method, target) = match text.split_whitespace().collect::<Vec<_>>()[..] {
-            [target] => (None, target),
-            [verb, target] if verb.eq_ignore_ascii_case("push") => {
+        let mut words = text.split_whitespace();
+        let (method, target) = match [(); 3].map(|()| words.next()) {
+            [Some(target), None, _] => (None, target),
+            [Some(verb), Some(target), None] if verb.eq_ignore_ascii_case("push") => {
                 return target.parse().map(Self::Push);
             }
-            [verb, target] => {
+            [Some(verb), Some(target), None] => {
                 let method = METHODS
                     .into_iter()
                     .find(|method| method.eq_ignore_ascii_case(verb));

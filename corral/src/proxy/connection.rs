@@ -1,7 +1,6 @@
 //! A steered connection's one identity, and the requests that are under way on it.
 
 use std::{
-    collections::HashMap,
     net::IpAddr,
     sync::{Arc, Mutex, MutexGuard},
 };
@@ -40,7 +39,8 @@ pub struct Connection {
 #[derive(Default)]
 struct State {
     requests: u64,
-    open: HashMap<u64, Terms>,
+    /// By their numbers. There is one, or a few hundred at most.
+    open: Vec<(u64, Terms)>,
     relay: Option<Relay>,
 }
 
@@ -135,7 +135,7 @@ impl Connection {
     }
 
     pub fn open(self: &Arc<Self>, number: u64, terms: Terms, lease: Lease) -> Open {
-        self.state().open.insert(number, terms);
+        self.state().open.push((number, terms));
         Open {
             connection: self.clone(),
             number,
@@ -144,7 +144,7 @@ impl Connection {
     }
 
     pub fn still_allows_all(&self, view: &View) -> bool {
-        self.state().open.values().all(|terms| {
+        self.state().open.iter().all(|(_, terms)| {
             let method = if terms.websocket {
                 WEBSOCKET
             } else {
@@ -188,14 +188,20 @@ impl Connection {
 
 impl Open {
     pub fn set_address(&self, address: Option<IpAddr>) {
-        if let Some(terms) = self.connection.state().open.get_mut(&self.number) {
-            terms.address = address;
-        }
+        let open = &mut self.connection.state().open;
+        let own = self.place_in(open);
+        open[own].1.address = address;
+    }
+
+    fn place_in(&self, open: &[(u64, Terms)]) -> usize {
+        let own = open.iter().position(|(number, _)| *number == self.number);
+        own.expect("only dropping this removes it")
     }
 }
 
 impl Drop for Open {
     fn drop(&mut self) {
-        self.connection.state().open.remove(&self.number);
+        let open = &mut self.connection.state().open;
+        open.swap_remove(self.place_in(open));
     }
 }

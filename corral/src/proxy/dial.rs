@@ -139,7 +139,7 @@ impl Dialler {
             if let Some(rule) = self.policy.denial(&Host::Address(address), port) {
                 return Err(Failure::Refused(Refusal::new(format!(
                     "it is at {address}, which is denied by {}",
-                    rule.label
+                    rule.label()
                 ))));
             }
             let local = || {
@@ -261,7 +261,7 @@ impl Failure {
         match self {
             Self::Private(..) => Some(Refusal::allowed_by(
                 self.to_string(),
-                &rule.written,
+                rule.written(),
                 " --private",
             )),
             Self::Refused(refusal) => Some(refusal.clone()),
@@ -272,7 +272,7 @@ impl Failure {
     pub fn explain(&self, rule: &InForce, entry: &mut Decision) {
         match self.refusal(rule) {
             Some(refusal) => entry.block(refusal),
-            None => entry.reason = format!("{}, but {self}", rule.label).into(),
+            None => entry.reason = format!("{}, but {self}", rule.label()).into(),
         }
     }
 }

@@ -85,7 +85,7 @@ fn answer(sandbox: &Sandbox, query: &[u8]) -> (Option<Vec<u8>>, Decision) {
                 "dns",
                 name.as_str().into(),
                 DNS_PORT,
-                rule.label.clone(),
+                rule.label().clone(),
             ),
             None => blocked(
                 name.as_str(),

@@ -119,7 +119,7 @@ async fn forward(
     for reading in headers::other_readings(&head.headers, asked) {
         view.policy.decide(host, *port, Some(reading))?;
     }
-    entry.reason = grant.rule.label.clone();
+    entry.reason = grant.rule.label().clone();
     let lease = sandbox
         .quota
         .take(Resource::Requests, 1)

@@ -9,19 +9,7 @@ use hyper::{
 use crate::policy::{Host, Refusal, Request, WEBSOCKET};
 
 pub const MAX_BYTES: usize = 128 * 1024;
-/// hyper keeps up to this many on the stack.
-pub const MOST: usize = 100;
 
-const ONE_HOP: [&str; 8] = [
-    "connection",
-    "keep-alive",
-    "proxy-connection",
-    "proxy-authorization",
-    "transfer-encoding",
-    "upgrade",
-    "http2-settings",
-    "alt-svc",
-];
 /// Frameworks that honour these act on another method or path than the request line's.
 const OTHER_METHOD: [&str; 3] = [
     "x-http-method-override",
@@ -97,10 +85,24 @@ pub fn other_readings<'a>(
     })
 }
 
+fn is_for_one_hop(name: &HeaderName) -> bool {
+    matches!(
+        name.as_str(),
+        "connection"
+            | "keep-alive"
+            | "proxy-connection"
+            | "proxy-authorization"
+            | "transfer-encoding"
+            | "upgrade"
+            | "http2-settings"
+            | "alt-svc"
+    )
+}
+
 pub fn remove_one_hop(headers: &mut HeaderMap) {
     let mut names: Vec<_> = headers
         .keys()
-        .filter(|name| ONE_HOP.contains(&name.as_str()))
+        .filter(|name| is_for_one_hop(name))
         .cloned()
         .collect();
     if names.is_empty() {
@@ -113,7 +115,9 @@ pub fn remove_one_hop(headers: &mut HeaderMap) {
     // `TE: trailers` is listed there too, and gRPC needs it at the far end.
     names.extend(
         listed
-            .filter_map(|name| HeaderName::from_bytes(name.trim_ascii()).ok())
+            .map(<[u8]>::trim_ascii)
+            .filter(|name| *name != b"keep-alive")
+            .filter_map(|name| HeaderName::from_bytes(name).ok())
             .filter(|name| name != header::TE),
     );
     if headers.contains_key(header::TRANSFER_ENCODING) {

@@ -16,6 +16,7 @@ use tokio::{
 use super::{
     connection::{Connection, REVOKED},
     exchange, headers,
+    pace::Paced,
     sandbox::View,
     tls,
 };
@@ -43,7 +44,7 @@ pub async fn serve(
     let decide = |view: &View| {
         view.policy
             .decide(host, *port, None)
-            .map(|grant| grant.rule.label.clone())
+            .map(|grant| grant.rule.label().clone())
     };
     let at_first = decide(&views.borrow());
     let revoked = async {
@@ -58,8 +59,9 @@ pub async fn serve(
         }
     };
     let served = async {
+        let stream = Paced::new(stream);
         if *port == HTTP {
-            return serve_http1(&connection, stream, |stream| stream).await;
+            return serve_http1(&connection, stream, |stream| &stream.socket).await;
         }
         let config = sandbox.leaves.config_for(&sandbox.shared.authority, host);
         let config = config.map_err(|error| {
@@ -71,7 +73,7 @@ pub async fn serve(
             Box::pin(serve_http2(&connection, stream)).await
         } else {
             Box::pin(serve_http1(&connection, stream, |stream| {
-                stream.get_ref().0
+                &stream.get_ref().0.socket
             }))
             .await
         }

@@ -110,8 +110,9 @@ impl Registry {
                 self.shared.audit.flush().await.map(Reply::Flushed)
             }
             Request::Layers => {
-                let read =
-                    async |handle: Handle| (handle.sandbox.id.to_string(), handle.layers().await);
+                let read = |handle: Handle| async move {
+                    (handle.sandbox.id.to_string(), handle.layers().await)
+                };
                 Ok(Reply::Layers(
                     join_all(self.running().into_iter().map(read))
                         .await

@@ -39,7 +39,7 @@ const MAX_MESSAGE: u32 = 256 * 1024;
 const MOST_CLIENTS: usize = 32;
 
 /// Keeps a socket in the sandbox's home folder for as long as a key is chosen.
-pub async fn serve(sandbox: Arc<Sandbox>) {
+pub(super) async fn serve(sandbox: Arc<Sandbox>) {
     let home = sandbox.shared.paths.sandbox(&sandbox.id).join("home");
     let (mut views, mut clients) = (sandbox.views.subscribe(), JoinSet::new());
     let mut listener = None;
@@ -92,9 +92,8 @@ async fn answer(
         sandbox.recorder.record(decision, &Process::default());
         None
     };
-    let (kind, mut rest) = request.split_first()?;
-    match *kind {
-        LIST => {
+    match Wish::read(request)? {
+        Wish::List => {
             let mut reply = vec![KEYS];
             reply.extend((view.ssh_keys.len() as u32).to_be_bytes());
             for key in &view.ssh_keys {
@@ -102,12 +101,11 @@ async fn answer(
             }
             Some(reply)
         }
-        SIGN => {
-            let (blob, data) = (take_string(&mut rest)?, take_string(&mut rest)?);
+        Wish::Sign { blob, purpose } => {
             let Some(key) = view.ssh_keys.iter().find(|key| key.blob == blob) else {
                 return refuse("the key is not one that `corral ssh add` chose".into());
             };
-            let Some(purpose) = purpose(data) else {
+            let Some(purpose) = purpose else {
                 return refuse("the data to sign is neither an SSH login nor a file".into());
             };
             let reason = format!("a signature for {purpose}").into();
@@ -128,12 +126,37 @@ async fn answer(
             }
             reply
         }
-        EXTENSION if take_string(&mut rest)? == SESSION_BIND => {
-            pass_on(view.ssh_agent.as_deref(), agent, request).await
+        Wish::Bind => pass_on(view.ssh_agent.as_deref(), agent, request).await,
+        Wish::Other => {
+            refuse("the sandbox can only list and use keys, not change the agent".into())
         }
-        // Clients try extensions, and do without.
-        EXTENSION => None,
-        _ => refuse("the sandbox can only list and use keys, not change the agent".into()),
+    }
+}
+
+/// What a message asks for.
+pub enum Wish<'a> {
+    List,
+    Sign {
+        blob: &'a [u8],
+        purpose: Option<String>,
+    },
+    Bind,
+    Other,
+}
+
+impl<'a> Wish<'a> {
+    /// `None` for a broken message, and for the extensions that clients try and do without.
+    pub fn read(message: &'a [u8]) -> Option<Self> {
+        let (kind, mut rest) = message.split_first()?;
+        match *kind {
+            LIST => Some(Self::List),
+            SIGN => Some(Self::Sign {
+                blob: take_string(&mut rest)?,
+                purpose: purpose(take_string(&mut rest)?),
+            }),
+            EXTENSION => (take_string(&mut rest)? == SESSION_BIND).then_some(Self::Bind),
+            _ => Some(Self::Other),
+        }
     }
 }
 

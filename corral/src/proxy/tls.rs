@@ -14,6 +14,7 @@ use rustls::{
 use tokio::{net::TcpStream, time::timeout};
 use tokio_rustls::{LazyConfigAcceptor, server::TlsStream};
 
+use super::pace::Paced;
 use crate::{
     policy::{HTTPS, Host, Refusal, Traffic},
     sys::roots,
@@ -40,10 +41,10 @@ fn too_slow() -> Refusal {
 
 /// Ends the sandbox's TLS. The error is `None` if the client left before it said anything.
 pub async fn accept(
-    stream: TcpStream,
+    stream: Paced,
     host: &Host,
     config: Arc<ServerConfig>,
-) -> Result<TlsStream<TcpStream>, Option<Refusal>> {
+) -> Result<TlsStream<Paced>, Option<Refusal>> {
     let tunnel = |reason: &str| {
         Some(Refusal::allowed_by(
             reason,

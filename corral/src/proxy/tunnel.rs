@@ -1,12 +1,13 @@
 //! Relaying a connection as bytes.
 
-use std::{io, sync::Arc};
+use std::{io, sync::Arc, task::Poll};
 
 use tokio::{net::TcpStream, sync::watch};
 
 use super::{
     connection::{Connection, REVOKED},
     dial::Dialled,
+    pace::Pace,
     quota::Resource,
     sandbox::View,
     tls,
@@ -35,7 +36,7 @@ pub async fn relay(
         Ok(grant) => grant,
         Err(refusal) => return connection.refuse("tcp", refusal),
     };
-    let mut entry = connection.begin("tcp", grant.rule.label.clone()).await;
+    let mut entry = connection.begin("tcp", grant.rule.label().clone()).await;
     let (private, meter) = (grant.private, entry.meter());
     let dialler = view.upstream.dialler(private);
     let Dialled {
@@ -51,8 +52,23 @@ pub async fn relay(
     reset_on_close(&server, true);
 
     let pipe = || sandbox.quota.take(Resource::Descriptors, 2);
-    let sent = |bytes| meter.count(Direction::Sent, bytes);
-    let received = |bytes| meter.count(Direction::Received, bytes);
+    let ends = [&client, &server].map(|socket| (socket, Pace::default()));
+    let moved = |direction: Direction, bytes| {
+        let (from, to) = (&ends[direction as usize], &ends[1 - direction as usize]);
+        if bytes > 0 {
+            from.1.has_read(from.0, bytes);
+            to.1.end_stretch(to.0);
+            meter.count(direction, bytes);
+        }
+    };
+    let sent = |bytes| moved(Direction::Sent, bytes);
+    let received = |bytes| moved(Direction::Received, bytes);
+    let lulls = std::future::poll_fn(|context| {
+        for (socket, pace) in &ends {
+            pace.watch_for_lull(socket, context);
+        }
+        Poll::Pending
+    });
     let outward = async {
         if *port == HTTPS {
             sent(pass_hello(connection, &client, &server).await?);
@@ -80,6 +96,7 @@ pub async fn relay(
             reset_on_close(&client, ended.is_err());
             reset_on_close(&server, ended.is_err());
         }
+        () = lulls => {}
     }
 }
 

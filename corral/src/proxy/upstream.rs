@@ -25,8 +25,7 @@ use hyper_util::{
 };
 use rustls::pki_types::ServerName;
 use tokio::{
-    io::{AsyncRead, AsyncWrite, BufReader, ReadBuf},
-    net::TcpStream,
+    io::{AsyncRead, AsyncWrite, ReadBuf},
     time::timeout,
 };
 use tokio_rustls::{TlsConnector, client::TlsStream};
@@ -34,6 +33,7 @@ use tokio_util::either::Either;
 
 use super::{
     dial::{Dialled, Dialler, Failure},
+    pace::Paced,
     quota::{Lease, Quota},
     tls::Trust,
 };
@@ -45,8 +45,6 @@ use crate::{
 const HANDSHAKE_TIME: Duration = Duration::from_secs(30);
 const IDLE_TIME: Duration = Duration::from_secs(50);
 const IDLE_PER_HOST: usize = 256;
-/// rustls would make a system call for each record.
-const READ_BYTES: usize = 128 << 10;
 const STREAM_WINDOW: u32 = 2 << 20;
 /// Many streams' worth, so that a client that has stopped reading stalls no other.
 const CONNECTION_WINDOW: u32 = 128 * STREAM_WINDOW;
@@ -129,7 +127,7 @@ impl Upstream {
                     .pool_timer(TokioTimer::new())
                     .pool_idle_timeout(IDLE_TIME)
                     .pool_max_idle_per_host(IDLE_PER_HOST)
-                    .http1_max_headers(super::headers::MOST)
+                    .http1_max_buf_size(super::headers::MAX_BYTES)
                     .http2_initial_stream_window_size(STREAM_WINDOW)
                     .http2_initial_connection_window_size(CONNECTION_WINDOW)
                     .http2_max_header_list_size(super::headers::MAX_BYTES as u32)
@@ -176,6 +174,7 @@ impl Connector {
             takes_urls,
             lease,
         } = self.dialler.connect(&host, port, true).await?;
+        let stream = Paced::new(stream);
         if port == HTTP {
             return Ok(TokioIo::new(Link {
                 stream: Either::Left(stream),
@@ -194,7 +193,7 @@ impl Connector {
             .map_err(|error| failed(&error))?;
         let handshake = timeout(
             HANDSHAKE_TIME,
-            TlsConnector::from(config).connect(name, BufReader::with_capacity(READ_BYTES, stream)),
+            TlsConnector::from(config).connect(name, stream),
         )
         .await;
         let stream = handshake
@@ -224,7 +223,7 @@ impl tower_service::Service<Uri> for Connector {
 }
 
 struct Link {
-    stream: Either<TcpStream, Box<TlsStream<BufReader<TcpStream>>>>,
+    stream: Either<Paced, Box<TlsStream<Paced>>>,
     address: Option<IpAddr>,
     takes_urls: bool,
     _lease: Lease,

@@ -140,7 +140,7 @@ impl Document {
             Format::Codex => ("tokens", "access_token", "refresh_token"),
             Format::Opencode => ("openai", "access", "refresh"),
         };
-        if self.json[entry][refresh] != used.expose() {
+        if value(&self.json[entry][refresh]).as_ref() != Some(used) {
             return false;
         }
         let tokens = &mut self.json[entry];

@@ -11,6 +11,7 @@ pub mod logins;
 mod places;
 pub mod redact;
 mod scrub;
+mod sieve;
 pub mod ssh;
 pub mod store;
 

@@ -23,8 +23,8 @@ fn ends_with_word(name: &str, word: &str) -> bool {
         found.to_ascii_lowercase() == wanted || (found, wanted) == (b'_', b'-')
     };
     let name = name.as_bytes();
-    name[start..].iter().copied().zip(word.bytes()).all(same)
-        && (start == 0 || b"-_$".contains(&name[start - 1]))
+    (start == 0 || matches!(name[start - 1], b'-' | b'_' | b'$'))
+        && name[start..].iter().copied().zip(word.bytes()).all(same)
 }
 
 pub fn is_credential_parameter(name: &str) -> bool {

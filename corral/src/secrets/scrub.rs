@@ -1,13 +1,12 @@
 //! Turning real credentials back into placeholders, in a text or across the chunks of a stream.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use base64::prelude::{BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD, Engine};
 use bytes::Bytes;
-use memchr::memmem::Finder;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::Credential;
+use super::{Credential, sieve::Sieve};
 
 pub(super) fn url_encoded(text: &str) -> String {
     const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
@@ -19,13 +18,16 @@ pub(super) fn url_encoded(text: &str) -> String {
 }
 
 struct Pattern {
-    real: Finder<'static>,
+    real: Vec<u8>,
     shown: Vec<u8>,
 }
 
-/// Patterns, longest first.
 #[derive(Clone, Default)]
-pub struct Scrubber(Vec<Arc<Pattern>>);
+pub struct Scrubber {
+    /// Longest first.
+    patterns: Vec<Arc<Pattern>>,
+    sieve: OnceLock<Sieve>,
+}
 
 impl Scrubber {
     pub fn new(credentials: &[Credential]) -> Self {
@@ -55,24 +57,28 @@ impl Scrubber {
     }
 
     pub fn with(&self, real: &str, shown: &str) -> Self {
-        let mut wider = self.clone();
+        let mut wider = Self {
+            patterns: self.patterns.clone(),
+            sieve: OnceLock::new(),
+        };
         wider.add(real, shown);
         wider
     }
 
     fn add(&mut self, real: &str, shown: &str) {
-        if self
-            .0
-            .iter()
-            .all(|pattern| pattern.real.needle() != real.as_bytes())
+        if !real.is_empty()
+            && self
+                .patterns
+                .iter()
+                .all(|pattern| pattern.real != real.as_bytes())
         {
             let at = self
-                .0
-                .partition_point(|pattern| pattern.real.needle().len() >= real.len());
-            self.0.insert(
+                .patterns
+                .partition_point(|pattern| pattern.real.len() >= real.len());
+            self.patterns.insert(
                 at,
                 Arc::new(Pattern {
-                    real: Finder::new(real).into_owned(),
+                    real: real.into(),
                     shown: shown.into(),
                 }),
             );
@@ -95,9 +101,9 @@ impl Scrubber {
                 .windows(real.len())
                 .any(|part| part.eq_ignore_ascii_case(real))
         };
-        self.0
+        self.patterns
             .iter()
-            .map(|pattern| pattern.real.needle())
+            .map(|pattern| &pattern.real[..])
             .filter(|real| real.len() >= 12)
             .any(holds)
     }
@@ -105,31 +111,17 @@ impl Scrubber {
     /// Replaces the matches that begin before `limit`. Returns the output up to the end of the
     /// last, and how much of `text` that took.
     fn replace_before(&self, text: &[u8], limit: usize) -> Option<(Vec<u8>, usize)> {
-        // Each pattern's next match is remembered, so the text is searched once per pattern.
-        let fitting = self
-            .0
-            .iter()
-            .filter(|pattern| pattern.real.needle().len() <= text.len());
-        let mut next: Vec<_> = fitting
-            .filter_map(|pattern| Some((pattern.real.find(text)?, pattern)))
-            .collect();
+        let real = |number: usize| &self.patterns[number].real[..];
+        let sieve = self
+            .sieve
+            .get_or_init(|| Sieve::new((0..self.patterns.len()).map(real)));
         let (mut clean, mut used) = (Vec::new(), 0);
-        while let Some(&(at, pattern)) = next
-            .iter()
-            .min_by_key(|found| found.0)
-            .filter(|found| found.0 < limit)
+        while let Some((skipped, number)) = sieve.find(&text[used..], real)
+            && used + skipped < limit
         {
-            clean.extend_from_slice(&text[used..at]);
-            clean.extend_from_slice(&pattern.shown);
-            used = at + pattern.real.needle().len();
-            next.retain_mut(|(at, pattern)| {
-                *at >= used
-                    || pattern
-                        .real
-                        .find(&text[used..])
-                        .map(|found| *at = used + found)
-                        .is_some()
-            });
+            clean.extend_from_slice(&text[used..][..skipped]);
+            clean.extend_from_slice(&self.patterns[number].shown);
+            used += skipped + real(number).len();
         }
         (used > 0).then_some((clean, used))
     }
@@ -137,13 +129,13 @@ impl Scrubber {
     /// Where a match may begin that more text would complete.
     fn unfinished(&self, text: &[u8]) -> usize {
         let start_of = |pattern: &Arc<Pattern>| {
-            let needle = pattern.real.needle();
+            let needle = &pattern.real[..];
             let from = (text.len() + 1).saturating_sub(needle.len());
             memchr::memchr_iter(needle[0], &text[from..])
                 .map(|at| from + at)
                 .find(|at| needle.starts_with(&text[*at..]))
         };
-        self.0
+        self.patterns
             .iter()
             .filter_map(start_of)
             .min()

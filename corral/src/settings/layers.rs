@@ -1,6 +1,10 @@
 //! The policy files of one project, taken together. A broken one counts as it last was when good.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::BTreeMap,
+    path::PathBuf,
+    sync::{Arc, Mutex, Weak},
+};
 
 use anyhow::Result;
 use jiff::Timestamp;
@@ -16,8 +20,10 @@ pub struct Layers([Layer; 3]);
 
 struct Layer {
     file: RuleFile,
-    good: Option<(String, Contents)>,
+    good: Option<Arc<Parsed>>,
 }
+
+type Parsed = (String, Contents);
 
 impl Layers {
     pub fn new(paths: &Paths, project: &Id) -> Self {
@@ -41,7 +47,7 @@ impl Layers {
                         let Some(good) = layer.file.last_good() else {
                             return Err(error);
                         };
-                        (layer.good, changed) = (Some(good), true);
+                        (layer.good, changed) = (Some(good.into()), true);
                     }
                     warnings.push(format!(
                         "{error:#}\nUntil that is mended, the file's earlier rules stay in force."
@@ -61,11 +67,8 @@ impl Layers {
 
     /// The rules alone, whatever the mode.
     pub fn unsteered(&self, has_credential: impl Fn(&Host) -> bool, now: Timestamp) -> Policy {
-        let statements: Vec<_> = self
-            .contents()
-            .flat_map(|own| own.statements.iter().cloned())
-            .collect();
-        Policy::new(&statements, has_credential, now)
+        let files = self.contents().map(|own| own.rules.clone());
+        Policy::of_files(files.collect(), has_credential, now)
     }
 
     /// The project's choice goes before the global one.
@@ -101,10 +104,23 @@ impl Layer {
         let text = self.file.text()?;
         let changed = self.good.as_ref().is_none_or(|good| good.0 != text);
         if changed {
-            let contents = self.file.parse(&text)?;
-            self.file.remember(&text);
-            self.good = Some((text, contents));
+            self.good = Some(self.parse_once(text)?);
         }
         Ok(changed)
+    }
+
+    /// Every sandbox reads the global file, and all share what the first made of it.
+    fn parse_once(&self, text: String) -> Result<Arc<Parsed>> {
+        static LATEST: Mutex<BTreeMap<PathBuf, Weak<Parsed>>> = Mutex::new(BTreeMap::new());
+        let mut latest = LATEST.lock().expect("no holder panics");
+        let slot = latest.entry(self.file.path.clone()).or_default();
+        if let Some(parsed) = slot.upgrade().filter(|parsed| parsed.0 == text) {
+            return Ok(parsed);
+        }
+        let contents = self.file.parse(&text)?;
+        self.file.remember(&text);
+        let parsed = Arc::new((text, contents));
+        *slot = Arc::downgrade(&parsed);
+        Ok(parsed)
     }
 }

@@ -13,7 +13,7 @@ pub mod trust;
 use std::path::Path;
 
 use anyhow::{Result, anyhow, ensure};
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::de::DeserializeOwned;
 
 use crate::policy::did_you_mean;
 
@@ -21,10 +21,6 @@ const MAX_BYTES: usize = 8 << 20;
 
 /// Parses a versioned TOML file. An error has its file and line.
 pub fn parse<T: DeserializeOwned>(path: &Path, text: &str, newest_version: u32) -> Result<T> {
-    #[derive(Deserialize)]
-    struct Versioned {
-        version: u32,
-    }
     let path = path.display();
     ensure!(
         text.len() <= MAX_BYTES,
@@ -46,9 +42,11 @@ pub fn parse<T: DeserializeOwned>(path: &Path, text: &str, newest_version: u32) 
         )
     };
     let document = toml::de::DeTable::parse(text).map_err(invalid)?;
-    if let Ok(Versioned { version }) =
-        Versioned::deserialize(toml::Deserializer::from(document.clone()))
-    {
+    let version = document.get_ref().get("version").and_then(|value| {
+        let number = value.get_ref().as_integer()?;
+        u32::from_str_radix(number.as_str(), number.radix()).ok()
+    });
+    if let Some(version) = version {
         ensure!(
             version <= newest_version,
             "{path} has format version {version}, from a newer corral. Upgrade corral"

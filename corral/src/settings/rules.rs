@@ -3,6 +3,7 @@
 use std::{
     fmt,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use anyhow::{Context, Result, bail};
@@ -16,7 +17,7 @@ use toml_edit::{Array, DocumentMut, InlineTable, Item, Value};
 
 use super::paths::{Id, Paths};
 use crate::{
-    policy::{Capture, Effect, Hosts, Mode, Options, Origin, Rule, Statement},
+    policy::{Capture, Effect, Hosts, Mode, Options, Origin, Rule, RuleSet, Statement},
     sys::files,
 };
 
@@ -36,7 +37,7 @@ deny = [
 
 #[derive(Debug, Default)]
 pub struct Contents {
-    pub statements: Vec<Statement>,
+    pub rules: Arc<RuleSet>,
     pub mode: Option<Mode>,
     pub learn_until: Option<Timestamp>,
     pub capture: Option<Capture>,
@@ -240,9 +241,11 @@ impl RuleFile {
             .into_iter()
             .map(|entry| statement(Effect::Allow, entry));
         Ok(Contents {
-            statements: allowed
-                .chain(deny.into_iter().map(|entry| statement(Effect::Deny, entry)))
-                .collect(),
+            rules: RuleSet::new(
+                allowed
+                    .chain(deny.into_iter().map(|entry| statement(Effect::Deny, entry)))
+                    .collect(),
+            ),
             mode: mode.map(Spanned::into_inner),
             learn_until: learn_until.map(Spanned::into_inner),
             capture: capture.map(|capture| capture.into_inner().0),
@@ -256,8 +259,14 @@ impl RuleFile {
     ) -> Result<T> {
         let _lock = files::lock(&self.path.with_file_name(".policy.lock"))?;
         let text = self.text()?;
-        let contents = self.parse(&text)?;
-        let mut document: DocumentMut = text.parse()?;
+        let (contents, document) = std::thread::scope(|scope| {
+            let document = scope.spawn(|| text.parse::<DocumentMut>());
+            (
+                self.parse(&text),
+                document.join().expect("parsing does not panic"),
+            )
+        });
+        let (contents, mut document) = (contents?, document?);
         let outcome = change(&mut document, contents)?;
         self.write(&document.to_string())?;
         Ok(outcome)
@@ -269,8 +278,8 @@ impl RuleFile {
         keep: impl Fn(&Statement) -> bool,
         add: &[Statement],
     ) -> Result<Vec<Statement>> {
-        self.change(|document, Contents { statements, .. }| {
-            let now = Timestamp::now();
+        self.change(|document, Contents { rules, .. }| {
+            let (statements, now) = (rules.statements(), Timestamp::now());
             for effect in [Effect::Allow, Effect::Deny] {
                 let item = document
                     .entry(&effect.to_string())
@@ -294,8 +303,9 @@ impl RuleFile {
                     .for_each(|statement| append(list, statement));
             }
             Ok(statements
-                .into_iter()
+                .iter()
                 .filter(|statement| !keep(statement))
+                .cloned()
                 .collect())
         })
     }
@@ -363,7 +373,7 @@ mod tests {
     }
 
     fn read(file: &RuleFile) -> Result<Vec<Statement>> {
-        Ok(file.parse(&file.text()?)?.statements)
+        Ok(file.parse(&file.text()?)?.rules.statements().to_vec())
     }
 
     #[test]
@@ -376,7 +386,9 @@ mod tests {
         let mut added = file
             .parse("allow = [{ rule = 'd.test:22', private = true }]")
             .unwrap()
-            .statements;
+            .rules
+            .statements()
+            .to_vec();
         file.edit(|statement| statement.rule.to_string() != "b.test", &added)
             .unwrap();
         assert_eq!(
@@ -396,7 +408,11 @@ mod tests {
         file.edit(|_| true, &[]).unwrap();
         assert_eq!(
             read(&file).unwrap(),
-            file.parse("allow = ['a.test']").unwrap().statements
+            file.parse("allow = ['a.test']")
+                .unwrap()
+                .rules
+                .statements()
+                .to_vec()
         );
     }
 

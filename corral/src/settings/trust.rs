@@ -54,7 +54,9 @@ impl CheckedIn {
         Ok(self
             .copy
             .parse_as(&self.path, self.text.as_deref().unwrap_or_default())?
-            .statements)
+            .rules
+            .statements()
+            .to_vec())
     }
 
     /// The lines of a unified diff from the approved copy.

@@ -81,8 +81,9 @@ pub fn transparent_listener(port: u16) -> io::Result<OwnedFd> {
             4,
         )
     })?;
-    // Accepted sockets inherit this.
+    // Accepted sockets inherit these. The link loses nothing, so pacing it only costs timers.
     sockopt::set_tcp_nodelay(&socket, true)?;
+    let _ = sockopt::set_tcp_congestion(&socket, "reno");
     net::bind(&socket, &address)?;
     net::listen(&socket, 4096)?;
     Ok(socket)
@@ -92,4 +93,14 @@ pub fn transparent_listener(port: u16) -> io::Result<OwnedFd> {
 pub fn reset_on_close(socket: impl AsFd, reset: bool) {
     // It fails only on a socket that is already dead.
     let _ = sockopt::set_socket_linger(socket, reset.then_some(std::time::Duration::ZERO));
+}
+
+/// Has the kernel report the socket as readable only once it holds this many bytes, or has ended.
+/// Only Linux looks again when the number is lowered, so elsewhere this does nothing.
+pub fn wake_at(socket: impl AsFd, bytes: i32) {
+    if cfg!(target_os = "linux") {
+        let (socket, value) = (socket.as_fd().as_raw_fd(), (&raw const bytes).cast());
+        // SAFETY: the length is that of `bytes`. The call cannot fail on a socket.
+        unsafe { libc::setsockopt(socket, libc::SOL_SOCKET, libc::SO_RCVLOWAT, value, 4) };
+    }
 }

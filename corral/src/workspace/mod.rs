@@ -19,7 +19,7 @@ mod mounts;
 mod notices;
 mod private;
 mod ref_watch;
-mod refs;
+pub mod refs;
 mod relied_on;
 pub mod review;
 mod scrub;

@@ -12,9 +12,9 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 use http_body_util::{BodyExt, Full};
 use hudsucker::Body;
-use hyper::{HeaderMap, Method, Request, Response, Uri, Version, header::CONTENT_ENCODING};
+use hyper::{Method, Request, Response, Version, header::CONTENT_ENCODING};
 
-use super::{Exchange, Message, redact};
+use super::{Exchange, Fields, Message, redact};
 use crate::{
     audit::{Direction, meter::Bound},
     secrets::Scrubber,
@@ -22,8 +22,8 @@ use crate::{
 
 /// What one sandbox's captures may hold in memory, under way or waiting for the disk.
 const ROOM_BYTES: usize = 32 << 20;
-/// A head keeps the buffer that it was read into.
-const HEAD_BYTES: usize = 8 << 10;
+/// For a draft itself, and its place in the queue.
+const DRAFT_BYTES: usize = 1 << 10;
 
 #[derive(Default)]
 pub struct Room(AtomicUsize);
@@ -36,14 +36,14 @@ struct Held {
 
 #[derive(Default)]
 struct Side {
-    headers: HeaderMap,
+    headers: Fields,
     body: Vec<u8>,
     size: u64,
 }
 
 pub struct Draft {
     method: Method,
-    uri: Uri,
+    target: String,
     version: Version,
     status: u16,
     wait: Duration,
@@ -83,18 +83,18 @@ impl Draft {
         let target = request
             .uri()
             .path_and_query()
-            .map_or(0, |target| target.as_str().len());
-        held.grow(HEAD_BYTES + size(request.headers()) + target)
+            .map_or("/", |target| target.as_str());
+        held.grow(DRAFT_BYTES + Fields::bytes_for(request.headers()) + target.len())
             .then(|| {
                 Box::new(Self {
                     method: request.method().clone(),
-                    uri: request.uri().clone(),
+                    target: target.into(),
                     version: request.version(),
                     status: 0,
                     wait: Duration::ZERO,
                     sides: [
                         Side {
-                            headers: request.headers().clone(),
+                            headers: request.headers().into(),
                             ..Side::default()
                         },
                         Side::default(),
@@ -108,8 +108,8 @@ impl Draft {
 
     pub fn answer<B>(&mut self, response: &Response<B>, wait: Duration) {
         (self.status, self.wait) = (response.status().as_u16(), wait);
-        if self.held.grow(size(response.headers())) {
-            self.sides[Direction::Received as usize].headers = response.headers().clone();
+        if self.held.grow(Fields::bytes_for(response.headers())) {
+            self.sides[Direction::Received as usize].headers = response.headers().into();
         }
     }
 
@@ -125,7 +125,9 @@ impl Draft {
 
     pub(super) fn finish(self, entry: &Bound, duration: Duration) -> Exchange {
         let heads = self.sides.each_ref().map(|side| &side.headers);
-        let secrets = &redact::widened(&self.secrets, self.uri.query().unwrap_or_default(), heads);
+        let target = &self.target;
+        let query = target.split_once('?').map_or("", |(_, query)| query);
+        let secrets = &redact::widened(&self.secrets, query, heads);
         let [request, response] = self.sides.map(|side| {
             let whole = side.size == side.body.len() as u64;
             let (body, complete) = decode(&side.headers, side.body, self.body_limit);
@@ -141,10 +143,6 @@ impl Draft {
         } else {
             entry.host.to_string()
         };
-        let target = self
-            .uri
-            .path_and_query()
-            .map_or("/", |target| target.as_str());
         Exchange {
             method: self.method.to_string(),
             url: redact::url(&format!("{}://{host}{target}", entry.protocol), secrets),
@@ -158,31 +156,28 @@ impl Draft {
     }
 }
 
-fn size(headers: &HeaderMap) -> usize {
-    headers.values().map(|value| value.len()).sum()
-}
-
 /// As much of the body as can be read, and whether that is all. What cannot be read cannot be
 /// redacted, so it is not kept.
-fn decode(headers: &HeaderMap, raw: Vec<u8>, limit: usize) -> (Vec<u8>, bool) {
+fn decode(headers: &Fields, raw: Vec<u8>, limit: usize) -> (Vec<u8>, bool) {
     const MOST_ENCODINGS: usize = 2;
-    let encodings = || headers.get_all(CONTENT_ENCODING).iter();
+    let encodings = || {
+        headers
+            .iter()
+            .filter_map(|(name, value)| (name == "content-encoding").then_some(value))
+    };
     if raw.is_empty() || encodings().next().is_none() {
         return (raw, true);
     }
     // Each costs a decoder's memory.
-    if encodings()
-        .flat_map(|value| value.as_bytes().split(|byte| *byte == b','))
-        .count()
-        > MOST_ENCODINGS
-    {
+    if encodings().flat_map(|value| value.split(',')).count() > MOST_ENCODINGS {
         return (Vec::new(), false);
     }
-    let mut encoded = Response::new(Body::from(Full::new(Bytes::from(raw))));
-    encoded
-        .headers_mut()
-        .extend(encodings().map(|value| (CONTENT_ENCODING, value.clone())));
-    let Ok(mut body) = hudsucker::decode_response(encoded) else {
+    let encoded = encodings()
+        .fold(Response::builder(), |head, value| {
+            head.header(CONTENT_ENCODING, value)
+        })
+        .body(Body::from(Full::new(Bytes::from(raw))));
+    let Ok(Ok(mut body)) = encoded.map(hudsucker::decode_response) else {
         return (Vec::new(), false);
     };
     let mut plain = Vec::new();

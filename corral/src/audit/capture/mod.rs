@@ -5,14 +5,16 @@
 //! decoding, and must be shown as text.
 
 mod draft;
+mod fields;
 pub mod har;
 pub mod read;
-mod redact;
+pub mod redact;
 mod writer;
 
 use serde::{Deserialize, Serialize};
 
 pub(super) use draft::{Draft, Room};
+pub use fields::Fields;
 pub use writer::Captures;
 
 /// One request and its response, as the sandbox sent and got them.

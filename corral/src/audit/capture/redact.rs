@@ -2,13 +2,10 @@
 
 use std::{borrow::Cow, sync::LazyLock};
 
-use hyper::{
-    HeaderMap,
-    header::{COOKIE, HeaderName, LOCATION, REFERER, SEC_WEBSOCKET_PROTOCOL, SET_COOKIE},
-};
 use percent_encoding::percent_decode_str;
 use regex::bytes::Regex;
 
+use super::Fields;
 use crate::secrets::{PLACEHOLDER_START, Scrubber, is_credential_header, is_credential_parameter};
 
 const HIDDEN: &str = "[redacted]";
@@ -44,8 +41,9 @@ pub fn bytes(raw: Vec<u8>, secrets: &Scrubber) -> Vec<u8> {
     clean
 }
 
-fn text(raw: &[u8], secrets: &Scrubber) -> String {
-    String::from_utf8_lossy(&bytes(raw.into(), secrets)).into_owned()
+fn text(raw: impl Into<String>, secrets: &Scrubber) -> String {
+    String::from_utf8(bytes(raw.into().into(), secrets))
+        .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned())
 }
 
 const URL_SEPARATORS: [char; 4] = ['?', '&', ';', '#'];
@@ -58,31 +56,24 @@ fn hidden_field(field: &str) -> Option<(&str, &str)> {
     })
 }
 
-fn is_hidden_header(name: &HeaderName) -> bool {
-    is_credential_header(name.as_str())
-        || [COOKIE, SET_COOKIE, SEC_WEBSOCKET_PROTOCOL].contains(name)
+fn is_hidden_header(name: &str) -> bool {
+    is_credential_header(name) || matches!(name, "cookie" | "set-cookie" | "sec-websocket-protocol")
 }
 
 /// Also hides the credentials of this exchange's heads wherever else they occur, since a server may echo them.
-pub fn widened<'a>(
-    secrets: &'a Scrubber,
-    query: &str,
-    heads: [&HeaderMap; 2],
-) -> Cow<'a, Scrubber> {
+pub fn widened<'a>(secrets: &'a Scrubber, query: &str, heads: [&Fields; 2]) -> Cow<'a, Scrubber> {
     const MOST: usize = 32;
     // A shorter one would be found all over ordinary text.
     const SHORTEST: usize = 8;
     let in_headers = heads
         .into_iter()
-        .flatten()
+        .flat_map(Fields::iter)
         .filter(|(name, _)| is_hidden_header(name))
         .flat_map(|(name, value)| {
             // What follows a new cookie is its attributes.
             let parts = value
-                .to_str()
-                .unwrap_or_default()
                 .split(';')
-                .take(if name == SET_COOKIE { 1 } else { MOST });
+                .take(if name == "set-cookie" { 1 } else { MOST });
             parts.filter_map(|part| part.trim_end_matches('=').rsplit([' ', '=']).next())
         });
     let in_query = query
@@ -110,22 +101,22 @@ pub fn url(raw: &str, secrets: &Scrubber) -> String {
     text(
         raw.split_inclusive(URL_SEPARATORS)
             .map(field)
-            .collect::<String>()
-            .as_bytes(),
+            .collect::<String>(),
         secrets,
     )
 }
 
-pub fn headers(headers: &HeaderMap, secrets: &Scrubber) -> Vec<(String, String)> {
-    let pairs = headers.iter().map(|(name, value)| {
+pub fn headers(headers: &Fields, secrets: &Scrubber) -> Vec<(String, String)> {
+    let harmless = headers.iter().filter(|(name, _)| !secrets.is_in_name(name));
+    let pairs = harmless.map(|(name, value)| {
         let value = if is_hidden_header(name) {
             HIDDEN.into()
-        } else if name == LOCATION || name == REFERER {
-            url(&String::from_utf8_lossy(value.as_bytes()), secrets)
+        } else if name == "location" || name == "referer" {
+            url(value, secrets)
         } else {
-            text(value.as_bytes(), secrets)
+            text(value, secrets)
         };
-        (name.to_string(), value)
+        (name.into(), value)
     });
     pairs.collect()
 }
@@ -156,7 +147,7 @@ mod tests {
                 "task-0123456789abcdef0123 npm_config_registry_address",
             ),
         ] {
-            assert_eq!(text(raw.as_bytes(), &none), expected);
+            assert_eq!(text(raw, &none), expected);
         }
         assert_eq!(
             url("https://a.test/x?page=2&%6bey=abc;sig=d", &none),

@@ -174,6 +174,9 @@ impl Writer {
         // After a failure both are read anew.
         let (mut database, mut shares) = self.open.take().map_or_else(|| open(&self.folder), Ok)?;
         let transaction = database.transaction()?;
+        let mut insert = transaction
+            .prepare_cached("INSERT INTO captures VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?;
+        let mut head = Vec::new();
         for Finished {
             draft,
             sandbox,
@@ -182,13 +185,12 @@ impl Writer {
         } in batch
         {
             let exchange = draft.finish(&entry, duration);
-            let head = serde_json::to_string(&exchange)?;
+            head.clear();
+            serde_json::to_writer(&mut head, &exchange)?;
             let (request, response) = (exchange.request.body, exchange.response.body);
             let share = format!("{sandbox} {}", entry.verdict.as_str());
             let bytes = (200 + head.len() + request.len() + response.len()) as i64;
             let time = entry.time.as_millisecond();
-            let mut insert = transaction
-                .prepare_cached("INSERT INTO captures VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?;
             insert.execute(params![
                 time,
                 entry.ticket,
@@ -196,12 +198,13 @@ impl Writer {
                 share,
                 bytes,
                 entry.host,
-                head,
+                str::from_utf8(&head)?,
                 request,
                 response
             ])?;
             *shares.entry(share).or_default() += bytes;
         }
+        drop(insert);
         trim(&transaction, &mut shares, self.limits)?;
         transaction.commit()?;
         self.open = Some((database, shares));
@@ -239,18 +242,24 @@ fn trim(
         *bytes -= freed;
         expired += freed;
     }
+    let mut sizes =
+        database.prepare_cached("SELECT bytes FROM captures WHERE share = ? ORDER BY time")?;
     let limit = i64::from(limits.capture_megabytes) << 20;
     loop {
-        let mut excess = database::sizes(database)?.0 - limit;
+        let excess = database::sizes(database)?.0 - limit;
         let largest = shares.iter_mut().max_by_key(|(_, bytes)| **bytes);
         let Some((share, bytes)) = largest.filter(|(_, bytes)| excess > 0 && **bytes > 0) else {
             break;
         };
-        while excess > 0 && *bytes > 0 {
-            let freed = remove(share, i64::MAX, 1)?;
-            *bytes = if freed == 0 { 0 } else { *bytes - freed };
-            excess -= freed;
+        let (mut oldest, mut count, mut enough) = (sizes.query([share])?, 0, 0);
+        while enough < excess
+            && let Some(row) = oldest.next()?
+        {
+            (count, enough) = (count + 1, enough + row.get::<_, i64>(0)?);
         }
+        drop(oldest);
+        let freed = remove(share, i64::MAX, count)?;
+        *bytes = if freed == 0 { 0 } else { *bytes - freed };
     }
     if expired > 0 || database::sizes(database)?.1 > limit {
         database.pragma_query(None, "incremental_vacuum", |_| Ok(()))?;

@@ -1,19 +1,11 @@
 //! What is left to the mode, and what learn mode allows.
 
-use std::sync::Arc;
-
-use super::{Effect, InForce, Options, Policy};
+use super::{InForce, Policy};
 use crate::policy::{Host, Hosts, LEARNED, Name, Steering, Traffic, steering::is_model_api};
 
 impl Policy {
     pub fn steered(self, steering: Steering, with_credentials: Vec<Hosts>) -> Self {
-        let rule = |_| InForce {
-            traffic: Traffic::to(&Host::Address([0; 4].into()), 0),
-            effect: Effect::Allow,
-            options: Options::default(),
-            written: Arc::default(),
-            label: LEARNED.into(),
-        };
+        let rule = |_| InForce::unwritten(Traffic::to(&Host::Address([0; 4].into()), 0), LEARNED);
         Self {
             learning: steering
                 .learn_until

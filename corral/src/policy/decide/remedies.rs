@@ -1,8 +1,6 @@
 //! What to say when no rule allows something, and the narrowest command that would.
 
-use std::sync::Arc;
-
-use super::{Effect, InForce, Options, Refusal, Request};
+use super::{InForce, Refusal, Request};
 use crate::policy::{Group, HTTP, Host, Rule, Traffic, groups};
 
 pub(super) fn refuse_destination(host: &Host, port: u16) -> Refusal {
@@ -36,13 +34,7 @@ pub(super) fn refuse_destination(host: &Host, port: u16) -> Refusal {
 pub(super) fn refuse_request(host: &Host, port: u16, request: Request<'_>) -> Refusal {
     let reason = "no rule allows this method and path";
     let covers = |rule: &Traffic| {
-        let rule = InForce {
-            traffic: rule.clone(),
-            effect: Effect::Allow,
-            options: Options::default(),
-            written: Arc::default(),
-            label: Arc::default(),
-        };
+        let rule = InForce::unwritten(rule.clone(), "");
         rule.traffic.hosts.contains(host)
             && rule.covers_port(port)
             && rule.covers_request(request) == Some(true)

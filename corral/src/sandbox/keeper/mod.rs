@@ -7,7 +7,7 @@ mod ports;
 mod serve;
 mod syncer;
 mod warden;
-pub(super) mod x11;
+pub mod x11;
 
 use std::{process::Command, time::Duration};
 

@@ -135,12 +135,21 @@ async fn dial(client: UnixStream, Display { name, cookie }: Display) -> Result<(
     }
 }
 
-/// A client opens with 12 bytes, which hold its byte order and the lengths of two padded fields.
 async fn relay(
     mut client: UnixStream,
     mut server: impl AsyncRead + AsyncWrite + Unpin,
     cookie: &[u8],
 ) -> Result<()> {
+    server
+        .write_all(&opening(&mut client, cookie).await?)
+        .await?;
+    tokio::io::copy_bidirectional_with_sizes(&mut client, &mut server, 64 << 10, 64 << 10).await?;
+    Ok(())
+}
+
+/// Reads a client's opening, and returns it with `cookie` in place of the client's own. Its first
+/// 12 bytes hold the byte order and the lengths of two padded fields.
+pub async fn opening(client: &mut (impl AsyncRead + Unpin), cookie: &[u8]) -> Result<Vec<u8>> {
     let mut opening = vec![0; 12];
     client.read_exact(&mut opening).await?;
     let reorder = |mut pair: [u8; 2], order: u8| {
@@ -163,7 +172,5 @@ async fn relay(
         opening.extend(field);
         opening.resize(opening.len().next_multiple_of(4), 0);
     }
-    server.write_all(&opening).await?;
-    tokio::io::copy_bidirectional_with_sizes(&mut client, &mut server, 64 << 10, 64 << 10).await?;
-    Ok(())
+    Ok(opening)
 }
