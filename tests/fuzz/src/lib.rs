@@ -1,5 +1,8 @@
 //! Each parser that corral wrote, fed any bytes. None may panic, and each keeps a property.
 
+mod files;
+mod relays;
+
 use std::net::Ipv4Addr;
 use std::sync::{Arc, LazyLock};
 
@@ -57,6 +60,47 @@ pub const TARGETS: &[Target] = &[
         name: "credentials",
         run: credentials,
         seeds: &[b"authorization\nBearer $\nkey=$&a=b", b"authorization\nBasic eDo=\na=$", b"x\n## #aab\n", b"curl\0-u\0a:b\0https://c@d/?e"],
+    },
+    Target {
+        name: "captures",
+        run: relays::captures,
+        seeds: &[
+            b"set-cookie\nid=abcdefgh1; Path=/\n{\"token\": \"a\", \"b\": \"# abcdefgh1\"}",
+            b"location\nhttps://a.test/?code=abcdefgh&b=#\nsecret=abcd PRIVATE KEY-----",
+        ],
+    },
+    Target {
+        name: "ssh",
+        run: relays::ssh,
+        seeds: &[
+            b"\x0d\0\0\0\x01k\0\0\0\x1f\0\0\0\x01s\x32\0\0\0\x03git\0\0\0\x0essh-connection",
+            b"\x0d\0\0\0\x01k\0\0\0\x0dSSHSIG\0\0\0\x03git",
+            b"\x1b\0\0\0\x18session-bind@openssh.com",
+            b"ssh-rsa AAAAB3NzaC1yc2E= a comment",
+        ],
+    },
+    Target {
+        name: "x11",
+        run: relays::x11,
+        seeds: &[b"l\0\x0b\0\0\0\x01\0\x05\0\0\0a...bbbbb...rest", b"B\0\0\x0b\0\0\0\0\0\x02\0\0cc..rest"],
+    },
+    Target {
+        name: "logins",
+        run: files::logins,
+        seeds: &[
+            br##"{"openai":{"type":"oauth","access":"#","refresh":"#2","expires":1,"accountId":"a"},"groq":{"type":"api","key":"#3"}}"##,
+            br##"{"auth_mode":"chatgpt","OPENAI_API_KEY":"#","last_refresh":"2030-01-01T00:00:00Z","tokens":{"id_token":"a.e30.c","access_token":"#2","refresh_token":"#3"}}"##,
+        ],
+    },
+    Target {
+        name: "refs",
+        run: files::refs,
+        seeds: &[b"ref: refs/heads/main\n#\n# refs/tags/v1\n^#\n# refs/heads/a/b.c\n", b"#\n\n# refs/heads/@"],
+    },
+    Target {
+        name: "names",
+        run: files::names,
+        seeds: &[b"corral names 1\n198.18.1.1 198.18.1.0 2 a.test\n198.18.1.1 198.18.1.1 0 b.test\n"],
     },
 ];
 
