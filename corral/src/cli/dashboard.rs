@@ -7,7 +7,11 @@ use clap::Args;
 
 use super::output;
 use crate::{
-    control::proxy::{Client, Reply, Request},
+    control::{
+        proxy::{Client, Reply, Request},
+        status::Door,
+    },
+    dashboard::ticket,
     settings::paths::Paths,
     sys::daemon,
 };
@@ -36,12 +40,13 @@ impl Dashboard {
         let has_desktop = ["DISPLAY", "WAYLAND_DISPLAY", "BROWSER", "WSL_DISTRO_NAME"]
             .iter()
             .any(|name| env::var_os(name).is_some());
+        let url = Door {
+            token: ticket::issue(&folder)?,
+            ..door
+        }
+        .url();
         let open = |opener: &&str| {
-            daemon::spawn(
-                Command::new(opener).arg(door.url()),
-                &folder.join("browser.log"),
-            )
-            .is_ok()
+            daemon::spawn(Command::new(opener).arg(&url), &folder.join("browser.log")).is_ok()
         };
         let browser = env::var("BROWSER").unwrap_or_default();
         if !has_desktop || ![&browser, "xdg-open", "wslview"].iter().any(open) {

@@ -11,12 +11,7 @@ use tokio::net::TcpStream;
 
 use crate::control::status::Door;
 
-pub const HEADERS: [(&str, &str); 7] = [
-    (
-        "content-security-policy",
-        "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src 'self'; base-uri 'none'; \
-         form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'",
-    ),
+pub const HEADERS: [(&str, &str); 6] = [
     ("cross-origin-opener-policy", "same-origin"),
     ("cross-origin-resource-policy", "same-origin"),
     ("x-content-type-options", "nosniff"),
@@ -25,8 +20,8 @@ pub const HEADERS: [(&str, &str); 7] = [
     ("cache-control", "no-store"),
 ];
 
-/// The token shows in a browser's command line, which other users can read. Root passes too:
-/// WSL relays its ports as root.
+/// A browser's command line shows other users a ticket. Root passes too: WSL relays its ports
+/// as root.
 pub async fn is_from_user(stream: &TcpStream) -> bool {
     let (Ok(peer), Ok(own)) = (stream.peer_addr(), stream.local_addr()) else {
         return false;
@@ -100,9 +95,13 @@ pub fn is_own_site(headers: &HeaderMap, door: &Door) -> bool {
 }
 
 /// Not a cookie, which the browser would give to every other port of the loopback.
+pub fn bearer(headers: &HeaderMap) -> Option<&[u8]> {
+    headers
+        .get(AUTHORIZATION)?
+        .as_bytes()
+        .strip_prefix(b"Bearer ")
+}
+
 pub fn has_token(headers: &HeaderMap, door: &Door) -> bool {
-    let given = headers
-        .get(AUTHORIZATION)
-        .and_then(|value| value.as_bytes().strip_prefix(b"Bearer "));
-    given.is_some_and(|given| given.ct_eq(door.token.as_bytes()).into())
+    bearer(headers).is_some_and(|given| given.ct_eq(door.token.as_bytes()).into())
 }

@@ -1,43 +1,60 @@
-//! The page's files, as they are in the binary.
+//! The page, put together from its files as one document, so that it needs one round trip.
 
-macro_rules! files {
+use std::sync::LazyLock;
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use regex_lite::Regex;
+use sha2::{Digest, Sha256};
+
+macro_rules! joined {
     ($($name:literal),* $(,)?) => {
-        [$(($name, include_str!(concat!("assets/", $name)))),*]
+        concat!($(include_str!(concat!("assets/", $name))),*)
     };
 }
 
-/// A file's media type and text.
-pub fn find(path: &str) -> Option<(&'static str, &'static str)> {
-    let files = files![
-        "answers.js",
-        "api.js",
-        "body.js",
-        "chart.js",
-        "controls.css",
-        "detail.js",
-        "dom.js",
-        "format.js",
-        "frame.js",
-        "icon.svg",
-        "index.html",
-        "main.js",
-        "page.css",
-        "panels.css",
-        "panels.js",
-        "timeline.css",
-        "timeline.js",
-        "view.js",
-    ];
-    let wanted = path
-        .strip_prefix('/')
-        .filter(|name| !name.is_empty())
-        .unwrap_or("index.html");
-    let (name, text) = files.into_iter().find(|(name, _)| *name == wanted)?;
-    let kind = match name.rsplit('.').next()? {
-        "html" => "text/html; charset=utf-8",
-        "css" => "text/css; charset=utf-8",
-        "svg" => "image/svg+xml",
-        _ => "text/javascript; charset=utf-8",
-    };
-    Some((kind, text))
+pub const ICON: &str = joined!("icon.svg");
+const STYLE: &str = joined!("controls.css", "timeline.css", "page.css", "panels.css");
+/// Each comes after those that it imports, and `start.js` as early as it can.
+const MODULES: &str = joined!(
+    "api.js",
+    "view.js",
+    "start.js",
+    "dom.js",
+    "format.js",
+    "answers.js",
+    "body.js",
+    "chart.js",
+    "detail.js",
+    "panels.js",
+    "frame.js",
+    "timeline.js",
+    "main.js",
+);
+
+pub struct Page {
+    pub html: String,
+    /// Admits this script and this style, and no other.
+    pub policy: String,
 }
+
+pub static PAGE: LazyLock<Page> = LazyLock::new(|| {
+    // The modules share one scope, so their top-level names must differ.
+    let links = Regex::new(r#"(?m)^import \{[^}]*\} from "\./\w+\.js";$|^export "#);
+    // A browser hashes the text after it has made all line ends alike.
+    let (modules, style) = (MODULES.replace('\r', ""), STYLE.replace('\r', ""));
+    let modules = links.expect("a constant").replace_all(&modules, "");
+    let script = format!("\"use strict\";{{\n{modules}}}");
+    let hash = |text: &str| format!("'sha256-{}'", STANDARD.encode(Sha256::digest(text)));
+    Page {
+        policy: format!(
+            "default-src 'none'; script-src {}; style-src {}; connect-src 'self'; img-src 'self'; base-uri 'none'; \
+             form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'",
+            hash(&script),
+            hash(&style)
+        ),
+        html: joined!("index.html")
+            .replace("<!-- icon -->", ICON)
+            .replace("<!-- style -->", &format!("<style>{style}</style>"))
+            .replace("<!-- script -->", &format!("<script>{script}</script>")),
+    }
+});

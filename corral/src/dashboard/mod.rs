@@ -9,6 +9,7 @@ mod assets;
 mod attempts;
 mod overview;
 mod routes;
+pub mod ticket;
 
 use std::{
     collections::HashMap,

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::{Dashboard, attempts};
 use crate::{
-    audit::{query::Filter, totals::Range},
+    audit::{forward, query::Filter, totals::Range},
     control::{
         proxy::{Reply, Request},
         status,
@@ -173,6 +173,7 @@ impl Dashboard {
             "rules": rules,
             "rule_count": wanted.rules.as_ref().and_then(|sandbox| policies.get(sandbox)).map_or(0, |own| own.statements().count()),
             "lost": totals.lost,
+            "forwarding": forward::troubles(&self.paths.audit()),
             "trimmed": log.trimmed(&filter)?,
             "missed_captures": self.audit.captures.missed(),
         }))

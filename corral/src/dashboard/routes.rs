@@ -4,11 +4,15 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail};
 use http_body_util::{BodyExt, Limited};
-use hyper::{Method, Request, Response, StatusCode, body::Incoming, header::CONTENT_TYPE};
+use hyper::{
+    Method, Request, Response, StatusCode,
+    body::Incoming,
+    header::{CONTENT_SECURITY_POLICY, CONTENT_TYPE},
+};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Dashboard, access, assets};
+use super::{Dashboard, access, assets, ticket};
 use crate::{
     audit::{
         capture::{self, Message},
@@ -38,8 +42,18 @@ pub async fn answer(dashboard: Arc<Dashboard>, request: Request<Incoming>) -> Re
             "use the address that `corral dashboard` prints",
         );
     }
-    if let Some((kind, text)) = assets::find(request.uri().path()) {
-        return respond(StatusCode::OK, kind, text.into());
+    let has_ticket = || {
+        let given = access::bearer(request.headers());
+        given.is_some_and(|given| ticket::redeem(&dashboard.paths.proxy(), given))
+    };
+    let send = |kind, text| respond(StatusCode::OK, kind, text);
+    match request.uri().path() {
+        "/" => return send("text/html; charset=utf-8", assets::PAGE.html.clone()),
+        "/icon.svg" => return send("image/svg+xml", assets::ICON.into()),
+        "/api/token" if has_ticket() => {
+            return send("application/json", json!(dashboard.door.token).to_string());
+        }
+        _ => {}
     }
     if !access::has_token(request.headers(), &dashboard.door) {
         return refuse(
@@ -48,7 +62,7 @@ pub async fn answer(dashboard: Arc<Dashboard>, request: Request<Incoming>) -> Re
         );
     }
     match api(dashboard, request).await {
-        Ok(value) => respond(StatusCode::OK, "application/json", value.to_string()),
+        Ok(value) => send("application/json", value.to_string()),
         Err(error) => refuse(StatusCode::BAD_REQUEST, &format!("{error:#}")),
     }
 }
@@ -56,7 +70,8 @@ pub async fn answer(dashboard: Arc<Dashboard>, request: Request<Incoming>) -> Re
 fn respond(status: StatusCode, kind: &str, body: String) -> Response<String> {
     let response = Response::builder()
         .status(status)
-        .header(CONTENT_TYPE, kind);
+        .header(CONTENT_TYPE, kind)
+        .header(CONTENT_SECURITY_POLICY, &assets::PAGE.policy);
     let response = access::HEADERS
         .iter()
         .fold(response, |response, (name, value)| {
@@ -84,14 +99,23 @@ async fn api(dashboard: Arc<Dashboard>, request: Request<Incoming>) -> Result<Va
             .await;
             Ok(json!(*changes.borrow()))
         }
-        (Method::GET, "/api/questions") => match (dashboard.ask)(proxy::Request::Questions {
-            most: MOST_QUESTIONS,
-        })
-        .await?
-        {
-            Reply::Questions(all) => Ok(json!(all)),
-            _ => bail!("the proxy gave the wrong kind of answer"),
-        },
+        (Method::GET, "/api/start") => {
+            let change = *dashboard.audit.live.changes().borrow();
+            let search = serde_urlencoded::from_str(query)?;
+            let (timeline, overview, questions) = tokio::try_join!(
+                dashboard.off_thread(move |dashboard| dashboard.timeline(&search)),
+                dashboard.overview(serde_urlencoded::from_str(query)?),
+                dashboard.questions(),
+            )?;
+            let parts = [
+                ("change", change.into()),
+                ("timeline", timeline),
+                ("overview", overview),
+                ("questions", questions),
+            ];
+            Ok(parts.into_iter().collect())
+        }
+        (Method::GET, "/api/questions") => dashboard.questions().await,
         (Method::GET, "/api/timeline") => {
             let search = serde_urlencoded::from_str(query)?;
             dashboard
@@ -134,6 +158,14 @@ impl Dashboard {
     ) -> Result<T> {
         let dashboard = self.clone();
         tokio::task::spawn_blocking(move || work(&dashboard)).await?
+    }
+
+    async fn questions(&self) -> Result<Value> {
+        let most = MOST_QUESTIONS;
+        match (self.ask)(proxy::Request::Questions { most }).await? {
+            Reply::Questions(all) => Ok(json!(all)),
+            _ => bail!("the proxy gave the wrong kind of answer"),
+        }
     }
 
     pub(super) fn log(&self) -> Result<Reader> {

@@ -1,6 +1,6 @@
 //! The dashboard: who may reach it, and the page in Chromium.
 
-use corral_tests::{Engine, Lab, Shell, start};
+use corral_tests::{Engine, Lab, Shell, eventually, start};
 
 use crate::dashboard_browser::Browser;
 
@@ -188,4 +188,86 @@ fn the_page_shows_traffic_and_steers_it() {
     lab.exec("curl -fsS https://a.test/again").ok();
     page.sees("#rows", "a.test/again");
     page.sees("#link", "Live");
+}
+
+#[test]
+fn a_browser_is_opened_with_a_ticket_and_steers_two_sandboxes() {
+    let lab = &start(Engine::Podman, &[]);
+    let (url, token) = door(lab);
+    lab.write("../browser", "#!/bin/sh\necho \"$1\" >~/opened; sleep 60\n");
+    lab.sh("corral dashboard").ok().has("ssh -L");
+    lab.sh("chmod +x ~/browser; touch ~/opened; BROWSER=~/browser corral dashboard")
+        .ok()
+        .lacks("ssh -L");
+    eventually("the browser runs", || lab.read("../opened").contains('#'));
+    let opened = lab.read("../opened").trim().to_owned();
+    let ticket = opened.split_once('#').unwrap().1;
+    lab.sh_other("ps -eww -o args").has(ticket).lacks(&token);
+    let redeem = format!("curl -si -X POST -H 'Authorization: Bearer {ticket}' {url}api/token");
+    lab.sh_other(&redeem).fails().lacks("HTTP/");
+    lab.sh(&redeem.replace("api/token", "api/act")).has("401 ");
+    xtask::command::signal("TERM", &lab.pids_matching("sleep 60"));
+
+    lab.exec("curl -s https://one.test/").ok();
+    lab.sh("mkdir ~/second; cd ~/second; corral exec -- curl -s https://two.test/")
+        .ok();
+    let page = Browser::start(lab);
+    page.open(&opened);
+    page.sees(
+        "#rows .row:has([title^='one.test']) .process",
+        "curl project",
+    );
+    page.sees(
+        "#rows .row:has([title^='two.test']) .process",
+        "curl second",
+    );
+    lab.sh(&redeem).has("401 ");
+    page.click("#sandbox option", "second");
+    page.loses("#rows, #panel", "one.test");
+    page.click("[data-key*='two.test'] button", "This project");
+    page.sees("#panel", "now allowed");
+    lab.sh("cd ~/second; corral check two.test").ok();
+    lab.sh("corral check two.test").exits(1);
+    page.click("#sandbox option", "All sandboxes");
+    page.sees("#rows", "one.test");
+
+    // The panels go on while the timeline is paused.
+    page.click(".pause", "Pause");
+    lab.exec("curl -s https://meanwhile.test/").ok();
+    page.sees("#panel", "meanwhile.test");
+    assert!(!page.text("#rows").contains("meanwhile.test"));
+    page.click(".pause", "Resume");
+    page.sees("#rows", "meanwhile.test");
+
+    page.click("#chart g:first-child", "0 allowed, 0 blocked");
+    page.sees("#timeline", "Nothing matches");
+    page.click("#chart g:has(.blocked:not([height='0']))", "blocked");
+    page.sees("#rows", "one.test");
+    assert!(
+        page.value("location.search")
+            .as_str()
+            .unwrap()
+            .contains("from=")
+    );
+    page.click("#filters .chip", "×");
+    assert_eq!(page.value("location.search"), "");
+
+    page.press("4");
+    let button = ".card[data-key^='project'] button";
+    page.click(button, "learn");
+    page.click("dialog button", "Cancel");
+    lab.exec("curl -fsS https://new.test/").fails();
+    page.click(button, "learn");
+    page.click("dialog button", "Allow anyway");
+    page.sees(".learning", "project is in learn mode");
+    page.click(button, "all");
+    page.sees("#chips", "Captureall, minimal");
+    lab.exec("curl -fsS https://new.test/kept").ok();
+    page.sees(".row.learned:has(.captured)", "new.test/kept");
+    lab.sh("cd ~/second; corral exec -- curl -fsS https://new.test/")
+        .fails();
+    page.click(".learning button", "Enforce now");
+    page.loses("#banners", "learn mode");
+    lab.exec("curl -fsS https://new.test/").fails();
+    assert_eq!(page.errors(), [] as [serde_json::Value; 0]);
 }

@@ -120,14 +120,18 @@ with sqlite3.connect(sys.argv[1]) as log:
 /// Milliseconds from typing until the timeline has changed and the next frame begins.
 const FILTER_TIME: &str = "(words) => new Promise((done) => {
     const [box, started] = [document.querySelector('#search'), performance.now()];
-    import('/timeline.js').then(({ timeline }) => {
-        const check = () => JSON.parse(timeline.search).words === words && (timeline.next === null || timeline.entries.length > 25)
-            ? done(Math.round(performance.now() - started)) : requestAnimationFrame(check);
-        box.value = words;
-        box.dispatchEvent(new Event('input', { bubbles: true }));
-        check();
-    });
+    const isDone = () => grid.ariaBusy === 'false' && (rows.children.length > 25 || !grid.querySelector('.note'));
+    const check = () => isDone() ? done(Math.round(performance.now() - started)) : requestAnimationFrame(check);
+    box.value = words;
+    box.dispatchEvent(new Event('input', { bubbles: true }));
+    check();
 })";
+
+const FIRST_VIEW: &str = "new Promise((done) => new PerformanceObserver((marks) => {
+    const [page] = performance.getEntriesByType('navigation');
+    const data = performance.getEntriesByType('resource').find((own) => own.name.includes('/api/start'));
+    done([page.responseEnd, data.startTime, data.responseEnd, marks.getEntries()[0].startTime].map(Math.round));
+}).observe({ type: 'mark', buffered: true }))";
 
 /// Prints how long the page takes, and judges no time.
 #[test]
@@ -161,6 +165,7 @@ fn a_million_entries_are_searched_to_the_oldest() {
         );
     };
     for path in [
+        "start",
         "overview",
         "timeline",
         "timeline?words=h17.no.test",
@@ -172,12 +177,12 @@ fn a_million_entries_are_searched_to_the_oldest() {
     for _ in 0..5 {
         page.open(&url);
         page.sees("#panel", ".no.test");
-        first_views.push(
-            page.value("Math.round(performance.getEntriesByName('first-view')[0].startTime)")
-                .to_string(),
-        );
+        first_views.push(page.value(FIRST_VIEW).to_string());
     }
-    println!("first view: {}", first_views.join(" "));
+    println!(
+        "page arrived, data asked for, data arrived, first view: {}",
+        first_views.join(" ")
+    );
     for words in [
         "h17.no.test",
         "yes.test 200",

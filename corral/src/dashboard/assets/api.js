@@ -14,11 +14,17 @@ export class Refused extends Error {
   }
 }
 
-/** Takes the token out of the address, so that it is in no bookmark or screenshot. */
+/**
+ * Takes the token out of the address, so that it is in no bookmark or screenshot.
+ * @returns {Promise<void> | undefined} The wait for the token, if the address has only a ticket for it.
+ */
 export function takeToken() {
-  if (!/^#[0-9a-f]{64}$/.test(location.hash)) return;
-  localStorage.setItem("token", location.hash.slice(1));
+  const given = location.hash.slice(1);
+  if (!/^([0-9a-f]{32}){1,2}$/.test(given)) return;
   history.replaceState(null, "", location.pathname + location.search);
+  const keep = (/** @type {string} */ token) => localStorage.setItem("token", token);
+  if (given.length === 32) return call("token", { method: "POST" }, given).then(keep, () => {});
+  keep(given);
 }
 
 /**
@@ -26,8 +32,8 @@ export function takeToken() {
  * @param {RequestInit} options
  * @returns {Promise<any>}
  */
-async function call(path, options) {
-  const headers = { authorization: `Bearer ${localStorage.getItem("token")}` };
+async function call(path, options, token = localStorage.getItem("token")) {
+  const headers = { authorization: `Bearer ${token}` };
   const response = await fetch(`/api/${path}`, { ...options, headers });
   const value = await response.json();
   if (!response.ok) throw new Refused(response.status, value.error);

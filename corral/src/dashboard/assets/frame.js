@@ -141,7 +141,7 @@ function renderHeader(sandboxes) {
 }
 
 /** @param {Overview} overview */
-function renderFooter({ lost, trimmed, missed_captures }) {
+function renderFooter({ lost, trimmed, missed_captures, forwarding }) {
   const losses = Object.entries(lost).map(([layer, count]) => `${counted(count, "event")} lost (${layer})`);
   /** @type {(keys: string, meaning: string) => Element} */
   const hint = (keys, meaning) =>
@@ -157,6 +157,7 @@ function renderFooter({ lost, trimmed, missed_captures }) {
     trimmed > 0 &&
       h("span", { title: "To keep the log within log_megabytes" }, `${counted(trimmed, "old event")} dropped`),
     missed_captures > 0 && h("span.bad", {}, `${counted(missed_captures, "capture")} missed`),
+    forwarding.length > 0 && h("span.bad", { title: forwarding.join("\n") }, "Forwarding is incomplete"),
     h("span.gap"),
     hint("/", "filter"),
     hint("↑ ↓", "select"),

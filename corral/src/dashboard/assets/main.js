@@ -6,13 +6,15 @@ import { chooseCapture, refreshDetail, renderDetail } from "./detail.js";
 import { byId, h, update } from "./dom.js";
 import { PANELS, renderBanners, renderFrame } from "./frame.js";
 import { ruledSandbox } from "./panels.js";
+import { firstSearch, firstView } from "./start.js";
 import { loadOlder, refreshTimeline, renderTimeline, timeline } from "./timeline.js";
-import { NO_FILTER, readView, view, writeView } from "./view.js";
+import { NO_FILTER, view, writeView } from "./view.js";
 
 /** @import { Order, Overview, Question } from "./types.js" */
 
 /** A sandbox decides when cards appear, so a click on one that has just moved is not taken. */
 const STEADY_TIME = 500;
+const ROW_HEIGHT = 28;
 const TABS = ["summary", "request", "response"];
 
 /** @type {import("./frame.js").Link} */
@@ -24,7 +26,6 @@ let questions = [];
 /** @type {WeakMap<Element, number>} */
 const movedAt = new WeakMap();
 let toastTimer = 0;
-let isMarked = false;
 
 const searchBox = /** @type {HTMLInputElement} */ (byId("search"));
 const withSandbox = () => !view.sandbox && (overview?.sandboxes.length ?? 0) > 1;
@@ -40,15 +41,7 @@ function guarded(change) {
 
 const showBanners = () => guarded(() => renderBanners(link, questions, overview?.sandboxes ?? []));
 
-/** Leaves a mark in the browser's performance timeline once all of the page is first drawn. */
-function markFirstView() {
-  if (isMarked || !overview || timeline.search === null) return;
-  isMarked = true;
-  requestAnimationFrame(() => setTimeout(() => performance.mark("first-view")));
-}
-
 function showOverview() {
-  markFirstView();
   showBanners();
   guarded(() => {
     if (!overview) return;
@@ -58,7 +51,6 @@ function showOverview() {
 }
 
 function showTimeline() {
-  markFirstView();
   renderTimeline(withSandbox());
   showOlder();
 }
@@ -117,9 +109,25 @@ function changeView(change) {
   renderTimeline(withSandbox());
 }
 
+/** Draws only the rows that fit, and marks that moment in the browser's performance timeline. */
+async function showFirstView() {
+  const rows = Math.ceil(innerHeight / ROW_HEIGHT);
+  const first = await firstView;
+  [link, overview, questions] = ["live", first.overview, first.questions];
+  if (timeline.search === null) Object.assign(timeline, first.timeline, { search: JSON.stringify(firstSearch) });
+  renderTimeline(withSandbox(), rows);
+  showOverview();
+  await new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
+  performance.mark("first-view");
+  showTimeline();
+  loadDetail();
+  if (view.panel === "rules") loadOverview();
+  return first.change;
+}
+
 /** Waits for each change and loads it, for as long as the page is open. */
 async function follow() {
-  for (let known = -1; ; ) {
+  for (let known = await showFirstView().catch(() => -1); ; ) {
     const before = link;
     try {
       known = await get("changes", { id: known });
@@ -229,8 +237,8 @@ for (const type of ["click", "mousedown"]) {
   });
 }
 
-document.addEventListener("input", ({ target }) => {
-  if (target === searchBox) changeView({ q: searchBox.value });
+searchBox.addEventListener("input", () => changeView({ q: searchBox.value }));
+document.addEventListener("change", ({ target }) => {
   if (!(target instanceof HTMLSelectElement)) return;
   if (target.id === "sandbox") return changeView({ sandbox: target.value, entry: "" });
   chooseCapture(Number(target.value));
@@ -245,7 +253,5 @@ setInterval(() => questions.length && showBanners(), 1000);
 // The kernel's layers and the clock change without a word from the server.
 setInterval(() => !document.hidden && link === "live" && loadOverview(), 5000);
 
-takeToken();
-readView();
 changeView({});
 follow();

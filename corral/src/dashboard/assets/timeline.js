@@ -3,7 +3,7 @@
 import { get } from "./api.js";
 import { arrange, byId, empty, go, h, segments, update } from "./dom.js";
 import { bytes, clock, destination, duration, kind, minute, number, sandboxName } from "./format.js";
-import { isFiltered, NO_FILTER, view } from "./view.js";
+import { isFiltered, NO_FILTER, searched, view } from "./view.js";
 
 /** @import { Entry, Page } from "./types.js" */
 
@@ -25,17 +25,12 @@ export const timeline = {
 let built = new Map();
 let loadingOlder = false;
 
-const search = () => {
-  const { sandbox, verdict, layers, from, to, q } = view;
-  return { sandbox, verdict, layers, from, to, words: q };
-};
-
 export async function refreshTimeline() {
-  const wanted = JSON.stringify(search());
+  const wanted = JSON.stringify(searched());
   if (timeline.paused && wanted === timeline.search) return;
   /** @type {Page} */
-  const page = await get("timeline", search());
-  if (wanted !== JSON.stringify(search())) return;
+  const page = await get("timeline", searched());
+  if (wanted !== JSON.stringify(searched())) return;
   const { next } = page;
   if (wanted !== timeline.search) {
     byId("grid").scrollTop = 0;
@@ -74,8 +69,8 @@ export async function loadOlder() {
 }
 
 /** @param {boolean} withSandbox */
-export function renderTimeline(withSandbox) {
-  const shown = [...(isFiltered() ? [] : timeline.under_way), ...timeline.entries];
+export function renderTimeline(withSandbox, mostRows = Infinity) {
+  const shown = [...(isFiltered() ? [] : timeline.under_way), ...timeline.entries].slice(0, mostRows);
   const old = built;
   built = new Map();
   for (const entry of shown) {
@@ -94,6 +89,7 @@ export function renderTimeline(withSandbox) {
   }
   arrange(byId("rows"), [...built.values()]);
   byId("grid").setAttribute("aria-activedescendant", view.entry && `entry-${view.entry}`);
+  byId("grid").ariaBusy = String(timeline.search !== JSON.stringify(searched()));
   update(byId("after-rows"), ending(shown.length));
   update(
     byId("filters"),

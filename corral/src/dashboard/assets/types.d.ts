@@ -92,6 +92,7 @@ export interface Overview {
   rules: Statement[];
   rule_count: number;
   lost: Record<string, number>;
+  forwarding: string[];
   trimmed: number;
   missed_captures: number;
 }
