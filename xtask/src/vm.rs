@@ -67,6 +67,10 @@ pub fn run(options: &Options) -> Result<()> {
     let program = env::current_exe()?;
     let binaries = cargo::binaries(false)?;
     let tests = options.tests.clone().map_or_else(lab_tests, Ok)?;
+    if options.tests.is_none() && options.filters.iter().any(|own| own == "walkthrough") {
+        let made = crate::package::make(&binaries.join("corral"), &binaries)?;
+        fs::rename(made, binaries.join("corral.deb"))?;
+    }
     if !root::is_root() {
         let mut again = root::command(program);
         again.args(env::args_os().skip(1)).arg("--tests").arg(tests);
@@ -176,6 +180,12 @@ fn pack(guest: &Path, binaries: &Path, tests: &Path, options: &Options) -> Resul
     for name in ["corral", "lab-internet", "xtask"] {
         symlink(binaries.join(name), files.join(name))?;
     }
+    if binaries.join("corral.deb").exists() {
+        symlink(binaries.join("corral.deb"), files.join("corral.deb"))?;
+    }
+    let served = pins::for_this_machine()?.into_iter();
+    let served = served.map(|pin| format!("{} {}\n", &pin.url["https://".len()..], pin.sha256));
+    fs::write(files.join("pins"), served.collect::<String>())?;
     symlink(tests, files.join("tests"))?;
     symlink(project_root().join("xtask/vm"), files.join("vm"))?;
     fs::write(files.join("filters"), options.filters.join("\n") + "\n")?;

@@ -12,8 +12,8 @@ echo "vm: Linux $(uname -r), $(stat -fc %T /sys/fs/cgroup), $(systemctl --versio
 failed=0
 filters=()
 while read -r filter; do
-    if [ "$filter" = service ]; then
-        vm/service.sh </dev/null 2>&1 | cat
+    if [ -x "vm/$filter.sh" ]; then
+        "vm/$filter.sh" </dev/null 2>&1 | cat
         [ "${PIPESTATUS[0]}" = 0 ] || failed=1
     else
         filters+=("$filter")
