@@ -122,6 +122,7 @@ fn record(entry: &Entry) -> Value {
     let attributes = fields(entry).map(|(name, value)| attribute(&format!("corral.{name}"), value));
     json!({
         "timeUnixNano": entry.last_time.as_nanosecond().to_string(),
+        "observedTimeUnixNano": jiff::Timestamp::now().as_nanosecond().to_string(),
         "severityNumber": number,
         "severityText": severity,
         "body": { "stringValue": message(entry) },

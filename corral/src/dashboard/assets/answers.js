@@ -73,7 +73,7 @@ const keyOf = ({ entry }) => JSON.stringify([entry.sandbox, entry.host, entry.po
  * @param {Overview} overview
  * @param {boolean} withSandbox
  */
-export function blockedPanel({ blocked }, withSandbox) {
+export function blockedPanel({ blocked }, withSandbox, mostCards = Infinity) {
   if (blocked.groups.length === 0) {
     return empty("Nothing was blocked", "A blocked attempt appears here with its command, and one click allows it.");
   }
@@ -85,7 +85,10 @@ export function blockedPanel({ blocked }, withSandbox) {
   );
   const rank = (/** @type {Attempts} */ group) => ranks.get(keyOf(group)) ?? 0;
   return [
-    blocked.groups.toSorted((a, b) => rank(b) - rank(a)).map((group) => card(group, withSandbox)),
+    blocked.groups
+      .toSorted((a, b) => rank(b) - rank(a))
+      .slice(0, mostCards)
+      .map((group) => card(group, withSandbox)),
     blocked.more && h("p.note", {}, "These count only the latest attempts. The timeline has the rest."),
   ];
 }

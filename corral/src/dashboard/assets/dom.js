@@ -24,23 +24,24 @@ export function h(selector, attributes = {}, ...children) {
   const element = SVG_TAGS.has(tag)
     ? document.createElementNS("http://www.w3.org/2000/svg", tag)
     : document.createElement(tag);
-  element.classList.add(...classes.filter(Boolean));
-  for (const [name, value] of Object.entries(attributes)) {
+  if (classes.length) element.setAttribute("class", classes.join(" "));
+  for (const name in attributes) {
+    const value = attributes[name];
     if (value === null || value === undefined || (value === false && !name.startsWith("aria-"))) continue;
     element.setAttribute(name, name === "title" ? visible(String(value)) : String(value));
   }
-  for (const node of nodes(children)) element.append(node);
+  append(element, children);
   return element;
 }
 
 /**
+ * @param {Element | DocumentFragment} parent
  * @param {Child} child
- * @returns {Node[]}
  */
-function nodes(child) {
-  if (Array.isArray(child)) return child.flatMap(nodes);
-  if (child instanceof Node) return [child];
-  return child || child === 0 ? [document.createTextNode(visible(String(child)))] : [];
+function append(parent, child) {
+  if (Array.isArray(child)) for (const each of child) append(parent, each);
+  else if (typeof child === "object" && child) parent.append(child);
+  else if (child || child === 0) parent.append(visible(String(child)));
 }
 
 /** @param {string} id */
@@ -71,12 +72,22 @@ export function arrange(parent, wanted) {
  * @param {Child[]} children
  */
 export function update(parent, ...children) {
+  const wanted = document.createDocumentFragment();
+  append(wanted, children);
+  merge(parent, wanted);
+}
+
+/**
+ * @param {Node} parent
+ * @param {Node} wanted Has the children that `parent` should have.
+ */
+function merge(parent, wanted) {
   const kind = (/** @type {Node} */ node) =>
     node instanceof Element ? `${node.nodeName} ${node.getAttribute("data-key")}` : "";
   const spare = Map.groupBy([...parent.childNodes].reverse(), kind);
   arrange(
     parent,
-    nodes(children).map((node) => {
+    [...wanted.childNodes].map((node) => {
       const old = spare.get(kind(node))?.pop();
       if (old instanceof Element && node instanceof Element) patch(old, node);
       else if (old && old.nodeValue !== node.nodeValue) old.nodeValue = node.nodeValue;
@@ -90,6 +101,7 @@ export function update(parent, ...children) {
  * @param {Element} wanted
  */
 function patch(old, wanted) {
+  if (old.isEqualNode(wanted)) return;
   // Whether a section is open is the user's choice.
   for (const name of old.getAttributeNames()) {
     if (name !== "open" && !wanted.hasAttribute(name)) old.removeAttribute(name);
@@ -97,7 +109,7 @@ function patch(old, wanted) {
   for (const { name, value } of wanted.attributes) {
     if (name !== "open" && old.getAttribute(name) !== value) old.setAttribute(name, value);
   }
-  update(old, [...wanted.childNodes]);
+  merge(old, wanted);
 }
 
 /**

@@ -77,7 +77,7 @@ export function renderBanners(link, questions, sandboxes) {
  * @param {Overview} overview
  * @param {boolean} withSandbox
  */
-export function renderFrame(overview, withSandbox) {
+export function renderFrame(overview, withSandbox, mostCards = Infinity) {
   renderHeader(overview.sandboxes);
   const open = overview.blocked.groups.filter((group) => group.rule && !group.settled).length;
   const panel = PANELS.includes(view.panel) ? view.panel : "blocked";
@@ -95,7 +95,7 @@ export function renderFrame(overview, withSandbox) {
     ),
   );
   const build = { hosts: hostsPanel, rules: rulesPanel, sandboxes: sandboxesPanel }[panel] ?? blockedPanel;
-  update(byId("panel"), h("div.scroll", { "data-key": panel }, build(overview, withSandbox)));
+  update(byId("panel"), h("div.scroll", { "data-key": panel }, build(overview, withSandbox, mostCards)));
   renderFooter(overview);
 }
 

@@ -15,6 +15,7 @@ import { NO_FILTER, view, writeView } from "./view.js";
 /** A sandbox decides when cards appear, so a click on one that has just moved is not taken. */
 const STEADY_TIME = 500;
 const ROW_HEIGHT = 28;
+const LEAST_CARD_HEIGHT = 80;
 const TABS = ["summary", "request", "response"];
 
 /** @type {import("./frame.js").Link} */
@@ -41,12 +42,12 @@ function guarded(change) {
 
 const showBanners = () => guarded(() => renderBanners(link, questions, overview?.sandboxes ?? []));
 
-function showOverview() {
+function showOverview(mostCards = Infinity) {
   showBanners();
   guarded(() => {
     if (!overview) return;
     renderChart(overview);
-    renderFrame(overview, withSandbox());
+    renderFrame(overview, withSandbox(), mostCards);
   });
 }
 
@@ -109,17 +110,19 @@ function changeView(change) {
   renderTimeline(withSandbox());
 }
 
-/** Draws only the rows that fit, and marks that moment in the browser's performance timeline. */
+/** Draws only the rows and cards that fit, and marks that moment in the browser's performance timeline. */
 async function showFirstView() {
-  const rows = Math.ceil(innerHeight / ROW_HEIGHT);
+  const fitting = (/** @type {number} */ height) => Math.ceil(innerHeight / height);
   const first = await firstView;
   [link, overview, questions] = ["live", first.overview, first.questions];
   if (timeline.search === null) Object.assign(timeline, first.timeline, { search: JSON.stringify(firstSearch) });
+  const [rows, cards] = [fitting(ROW_HEIGHT), fitting(LEAST_CARD_HEIGHT)];
   renderTimeline(withSandbox(), rows);
-  showOverview();
+  showOverview(cards);
   await new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
   performance.mark("first-view");
   showTimeline();
+  showOverview();
   loadDetail();
   if (view.panel === "rules") loadOverview();
   return first.change;
