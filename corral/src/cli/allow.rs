@@ -56,6 +56,7 @@ pub struct Deny {
 
 #[derive(Args)]
 struct Change {
+    /// In one of the forms below
     #[arg(required = true, value_name = "RULE")]
     rules: Vec<Rule>,
     /// For every project, not only this one

@@ -34,8 +34,13 @@ mod trust;
 use std::{io, process::ExitCode};
 
 use anyhow::Result;
-use clap::{CommandFactory, Parser};
+use clap::{
+    CommandFactory, Parser,
+    error::{ContextKind, ContextValue},
+};
 use tracing_subscriber::EnvFilter;
+
+use crate::sandbox::agent::Agent;
 
 /// The status when corral itself fails to run a command, as with `env` and `docker run`.
 const NOT_RUN: u8 = 125;
@@ -136,6 +141,7 @@ enum Command {
     #[command(after_help = "Examples:\n  corral rm\n  corral rm --all --yes")]
     Rm(remove::Remove),
     /// Remove all that corral made for you: sandboxes, images, rules, secrets and the log
+    #[command(alias = "uninstall")]
     Purge(purge::Purge),
 
     /// Check the kernel, engine, netd and keyring, with a remedy for each fault
@@ -202,7 +208,7 @@ impl Command {
 }
 
 pub fn main() -> ExitCode {
-    let command = Command::parse();
+    let command = Command::try_parse().unwrap_or_else(|error| with_tip(error).exit());
     let level = if matches!(command, Command::Netd(_)) {
         "warn,corral=info"
     } else {
@@ -236,6 +242,17 @@ pub fn main() -> ExitCode {
         output::error(&format!("{error:#}"));
         failure
     }))
+}
+
+/// `corral claude` is a likely first guess.
+fn with_tip(mut error: clap::Error) -> clap::Error {
+    if let Some(ContextValue::String(word)) = error.get(ContextKind::InvalidSubcommand)
+        && let Some(agent) = Agent::named(word)
+    {
+        let meant = ContextValue::String(format!("dev {}", agent.name()));
+        error.insert(ContextKind::SuggestedSubcommand, meant);
+    }
+    error
 }
 
 fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {

@@ -64,6 +64,7 @@ fn output_suits_terminals_and_pipes() {
         lab.sh(&format!("python3 -c \"{closed}\" corral {command}"))
             .ok();
     }
+    lab.sh("corral claude").exits(2).has("dev claude");
     lab.sh("corral rules >/dev/full")
         .fails()
         .has("cannot write");
