@@ -7,11 +7,13 @@ pub mod cli;
 pub mod control;
 pub mod dashboard;
 pub mod engine;
+#[cfg_attr(not(target_os = "linux"), path = "netd/absent.rs")]
 pub mod netd;
 pub mod notify;
 pub mod policy;
 pub mod progress;
 pub mod proxy;
+pub mod relay;
 pub mod sandbox;
 pub mod secrets;
 pub mod settings;

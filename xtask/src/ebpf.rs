@@ -25,8 +25,8 @@ const RUST_SRC_SHA256: &str = "a7b1e29ef7ed01394b4df8a74dc26a75b51107cad1a9a3140
 
 const NEEDS: &[install::Need] = &[("/usr/lib/llvm-22/lib/libLLVM.so", "llvm-22-dev")];
 
-pub fn run(check: bool) -> Result<()> {
-    install::missing(&[install::BUILD, install::CONDA, NEEDS])?;
+/// The part of the cache that builds write to, which belongs to the caller.
+pub fn own_folder() -> Result<PathBuf> {
     let folder = Path::new(cache::DIR).join("ebpf");
     let uid = fs::metadata("/proc/self")?.uid();
     if !fs::metadata(&folder).is_ok_and(|folder| folder.uid() == uid) {
@@ -36,6 +36,12 @@ pub fn run(check: bool) -> Result<()> {
             .arg(&folder)
             .show()?;
     }
+    Ok(folder)
+}
+
+pub fn run(check: bool) -> Result<()> {
+    install::missing(&[install::BUILD, install::CONDA, NEEDS])?;
+    let folder = own_folder()?;
     let lock = File::open(&folder)?;
     lock.lock()?;
 
@@ -99,7 +105,7 @@ fn build(folder: &Path) -> Result<PathBuf> {
     Ok(stripped)
 }
 
-fn pinned_cargo() -> Result<Command> {
+pub fn pinned_cargo() -> Result<Command> {
     if cargo::command()
         .arg("--version")
         .read()?
@@ -139,7 +145,7 @@ fn linker(folder: &Path) -> Result<PathBuf> {
     Ok(linker)
 }
 
-fn library_source() -> Result<PathBuf> {
+pub fn library_source() -> Result<PathBuf> {
     let unpacked = cache::file(&format!("ebpf/rust-src/{RUST}"), |partial| {
         cache::fetch_conda(RUST_SRC, RUST_SRC_SHA256, partial)
     })?;

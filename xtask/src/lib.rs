@@ -5,6 +5,7 @@ pub mod bench;
 pub mod cache;
 pub mod cargo;
 pub mod command;
+pub mod cross;
 pub mod deny;
 pub mod ebpf;
 pub mod fuzz;

@@ -44,6 +44,11 @@ enum Task {
         #[arg(long)]
         check: bool,
     },
+    /// Check that corral compiles for macOS and for Linux on Arm
+    Cross {
+        #[arg(default_values = xtask::cross::TARGETS)]
+        targets: Vec<String>,
+    },
     /// Move the pinned downloads to their latest releases
     Pins {
         /// Only these, such as `node` or `codex`
@@ -86,6 +91,7 @@ fn run(task: Task) -> Result<ExitCode> {
         Task::Start { folder: None, .. } => tour::run(start::choose_engine())?,
         Task::Test { all, filter } => test::run(all, filter.as_deref())?,
         Task::Ebpf { check } => ebpf::run(check)?,
+        Task::Cross { targets } => xtask::cross::run(&targets)?,
         Task::Pins { names } => pins::refresh(&names)?,
         Task::Fuzz { seconds, targets } => fuzz::run(seconds, &targets)?,
         Task::Bench(options) => xtask::bench::run(&options)?,

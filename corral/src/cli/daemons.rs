@@ -1,4 +1,4 @@
-//! `corral netd`, `corral proxy` and `corral keep`.
+//! `corral netd`, `corral proxy`, `corral keep` and `corral helper`.
 
 use std::path::PathBuf;
 
@@ -84,5 +84,18 @@ pub struct Keep {
 impl Keep {
     pub async fn run(self) -> Result<()> {
         keeper::run(serde_json::from_str(&self.charge)?).await
+    }
+}
+
+/// Runs in a container in the engine's VM.
+#[derive(Args)]
+pub struct Helper {
+    /// What to do, as JSON
+    job: String,
+}
+
+impl Helper {
+    pub fn run(self) -> Result<()> {
+        netd::helper::run(serde_json::from_str(&self.job)?)
     }
 }

@@ -13,7 +13,7 @@ use crate::{
     },
     dashboard::ticket,
     settings::paths::Paths,
-    sys::daemon,
+    sys::{daemon, os},
 };
 
 #[derive(Args)]
@@ -37,9 +37,6 @@ impl Dashboard {
         if self.no_open {
             return Ok(());
         }
-        let has_desktop = ["DISPLAY", "WAYLAND_DISPLAY", "BROWSER", "WSL_DISTRO_NAME"]
-            .iter()
-            .any(|name| env::var_os(name).is_some());
         let url = Door {
             token: ticket::issue(&folder)?,
             ..door
@@ -49,7 +46,7 @@ impl Dashboard {
             daemon::spawn(Command::new(opener).arg(&url), &folder.join("browser.log")).is_ok()
         };
         let browser = env::var("BROWSER").unwrap_or_default();
-        if !has_desktop || ![&browser, "xdg-open", "wslview"].iter().any(open) {
+        if !os::has_desktop() || ![&*browser].iter().chain(os::OPENERS).any(open) {
             let port = door.port;
             output::notice(&format!(
                 "no browser could be opened, so open that address yourself. From another machine, first run: \

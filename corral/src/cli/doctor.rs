@@ -9,7 +9,7 @@ use crate::{
     sandbox::{Place, network, selinux_is_enforcing},
     secrets::store,
     settings::config::Config,
-    sys::cgroup::Cgroup,
+    sys::os,
 };
 
 const OLDEST_KERNEL: [u32; 2] = [6, 1];
@@ -19,27 +19,18 @@ pub struct Doctor {}
 
 impl Doctor {
     pub async fn run(self) -> Result<u8> {
-        let netd = network::require_netd()
-            .await
-            .map(|()| "running, with its eBPF programs attached".into());
+        let platform = if Engine::is_in_vm() {
+            in_vm().await
+        } else {
+            on_host().await
+        };
         let findings = [
-            (
-                "kernel",
-                kernel(&rustix::system::uname().release().to_string_lossy()),
-            ),
-            (
-                "cgroups",
-                Cgroup::find(None)
-                    .map(|cgroup| format!("cgroup2 is at {}", cgroup.folder.display())),
-            ),
-            ("engine", engine().await),
-            ("netd", netd),
             ("keyring", keyring()),
             ("SELinux", Ok(selinux().into())),
             ("settings", settings().await),
         ];
         let mut list = Checklist::default();
-        for (subject, finding) in findings {
+        for (subject, finding) in platform.into_iter().chain(findings) {
             let text = finding
                 .as_ref()
                 .map_or_else(|error| format!("{error:#}"), String::clone);
@@ -49,6 +40,41 @@ impl Doctor {
             "All is in place. `corral selftest` tests the boundary itself.",
             "Mend what failed, then run this again.",
         )
+    }
+}
+
+type Finding = (&'static str, Result<String>);
+
+async fn on_host() -> Vec<Finding> {
+    let netd = network::require_host_netd()
+        .await
+        .map(|()| "running, with its eBPF programs attached".into());
+    let cgroups = os::cgroup_root().map(|folder| format!("cgroup2 is at {}", folder.display()));
+    vec![
+        (
+            "kernel",
+            kernel(&rustix::system::uname().release().to_string_lossy()),
+        ),
+        ("cgroups", cgroups),
+        ("engine", engine().await),
+        ("netd", netd),
+    ]
+}
+
+async fn in_vm() -> Vec<Finding> {
+    let release = async { kernel(&Engine::find()?.check_vm().await?) };
+    let netd = async {
+        let warning = network::probe_vm(&Engine::find()?).await?;
+        Ok(warning
+            .unwrap_or("corral starts it in the VM, which has nftables and cgroup eBPF".into()))
+    };
+    match engine().await {
+        Ok(engine) => vec![
+            ("engine", Ok(format!("{engine}, in a VM"))),
+            ("kernel", release.await),
+            ("netd", netd.await),
+        ],
+        failed => vec![("engine", failed)],
     }
 }
 

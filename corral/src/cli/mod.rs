@@ -162,6 +162,8 @@ enum Command {
     ManPages(manual::ManPages),
     #[command(hide = true)]
     Keep(daemons::Keep),
+    #[command(hide = true)]
+    Helper(daemons::Helper),
 }
 
 impl Command {
@@ -173,7 +175,7 @@ impl Command {
             Self::Attach(command) => return command.run().await,
             Self::Check(command) => return command.run().await,
             Self::Doctor(command) => return command.run().await,
-            Self::Selftest(command) => return command.run(),
+            Self::Selftest(command) => return command.run().await,
             Self::Allow(command) => command.run().await,
             Self::Deny(command) => command.run().await,
             Self::Rules(command) => command.run().await,
@@ -201,7 +203,9 @@ impl Command {
             Self::Purge(command) => command.run().await,
             Self::Completions(command) => command.run(Self::command()),
             Self::ManPages(command) => command.run(Self::command()),
-            Self::Netd(_) | Self::Proxy(_) => unreachable!("the daemons bring their own runtimes"),
+            Self::Netd(_) | Self::Proxy(_) | Self::Helper(_) => {
+                unreachable!("the daemons bring their own runtimes")
+            }
         }
         .map(|()| 0)
     }
@@ -211,6 +215,9 @@ pub fn main() -> ExitCode {
     let command = Command::try_parse().unwrap_or_else(|error| with_tip(error).exit());
     let level = if matches!(command, Command::Netd(_)) {
         "warn,corral=info"
+    } else if matches!(command, Command::Helper(_)) {
+        // Its caller takes whatever it prints there for the reason that it failed.
+        "off"
     } else {
         "error,corral=warn"
     };
@@ -232,6 +239,7 @@ pub fn main() -> ExitCode {
     let status = match command {
         Command::Netd(command) => command.run().map(|()| 0),
         Command::Proxy(command) => command.run().map(|()| 0),
+        Command::Helper(command) => command.run().map(|()| 0),
         command => block_on(command.run()),
     };
     ExitCode::from(status.unwrap_or_else(|error| {

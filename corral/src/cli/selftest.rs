@@ -18,10 +18,11 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 
-use super::output::Checklist;
+use super::output::{self, Checklist};
 use crate::{
+    engine::Engine,
     policy::Name,
-    sandbox::Place,
+    sandbox::{Place, network},
     settings::{config::Config, paths::Paths},
     sys::daemon,
 };
@@ -33,17 +34,27 @@ const CAPABLE: [&str; 3] = ["init", "--cap-add", "NET_ADMIN,NET_RAW"];
 pub struct Selftest {}
 
 impl Selftest {
-    pub fn run(self) -> Result<u8> {
+    pub async fn run(self) -> Result<u8> {
+        let (paths, mut list) = (Paths::from_environment()?, Checklist::default());
+        let (parent, no_ebpf) = match Engine::is_in_vm() {
+            // The home folder is the one that every VM shares.
+            true => (
+                paths.home.clone(),
+                network::probe_vm(&Engine::find()?).await?,
+            ),
+            false => (std::env::temp_dir(), None),
+        };
+        no_ebpf.iter().for_each(|warning| output::notice(warning));
         let folder = tempfile::Builder::new()
             .prefix("corral-selftest-")
-            .tempdir()?;
-        let place = Place::of(Paths::from_environment()?, folder.path().canonicalize()?);
+            .tempdir_in(parent)?;
+        let place = Place::of(paths, folder.path().canonicalize()?);
         fs::write(place.folder.join("probes.py"), PROBES)?;
         let trial = Trial {
             folder: place.folder.clone(),
             listeners: Listeners::start()?,
+            has_ebpf: no_ebpf.is_none(),
         };
-        let mut list = Checklist::default();
         let tried = trial
             .corral(&CAPABLE)
             .and_then(|_| trial.all(&Config::load(&place.paths)?, &mut list));
@@ -111,6 +122,7 @@ impl Listeners {
 struct Trial {
     folder: PathBuf,
     listeners: Listeners,
+    has_ebpf: bool,
 }
 
 impl Trial {
@@ -149,10 +161,12 @@ impl Trial {
             self.silent() && refused(&tcp),
             "TCP, MPTCP and DNS over TCP to this machine are refused",
         )?;
-        list.check(
-            tcp.contains("EPERM") && self.logged("ebpf")?,
-            "eBPF refuses them at the socket, and logs it",
-        )?;
+        if self.has_ebpf {
+            list.check(
+                tcp.contains("EPERM") && self.logged("ebpf")?,
+                "eBPF refuses them at the socket, and logs it",
+            )?;
+        }
         addresses.push(Ipv4Addr::from(config.pool.names().start).to_string());
         for (group, what) in [
             ("udp", "UDP, DNS and QUIC are refused"),
@@ -160,7 +174,12 @@ impl Trial {
             ("filtered", "vsock and io_uring are refused"),
         ] {
             let output = self.probe(group, &addresses)?;
-            list.check(self.silent() && refused(&output), what)?;
+            // Without eBPF a datagram is refused only after it was sent, which the log then shows.
+            let is_refused = match self.has_ebpf || group == "filtered" {
+                true => refused(&output),
+                false => self.logged("nftables")?,
+            };
+            list.check(self.silent() && is_refused, what)?;
         }
         let frames = self.probe("frames", &addresses)?;
         list.check(

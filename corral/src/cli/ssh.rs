@@ -13,6 +13,7 @@ use clap::Subcommand;
 use super::change::put_in_force;
 use super::output::{self, Out};
 use crate::{
+    engine::Engine,
     sandbox::Place,
     secrets::ssh::{Chosen, PublicKey},
 };
@@ -68,6 +69,10 @@ fn read(path: &Path) -> Result<PublicKey> {
 }
 
 fn add(chosen: &Chosen, path: &Path) -> Result<String> {
+    ensure!(
+        !Engine::is_in_vm(),
+        "a socket cannot be shared with Docker's VM, so the sandbox can have no SSH agent. Use HTTPS, with `corral secret set`"
+    );
     let key = read(path)?;
     chosen.change(|keys| {
         keys.retain(|other| other.blob != key.blob);

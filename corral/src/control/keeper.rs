@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 
-use crate::sys::{channel::Channel, process::ProcessId};
+use crate::{engine::Instance, sys::channel::Channel};
 
 pub fn socket(state: &Path) -> PathBuf {
     state.join("keeper.sock")
@@ -21,7 +21,7 @@ pub struct Charge {
     pub folder: PathBuf,
     pub engine: String,
     pub container: String,
-    pub process: ProcessId,
+    pub process: Instance,
 }
 
 /// An X server, and the cookie that it wants.

@@ -12,6 +12,7 @@ macro_rules! protocol {
     )+};
 }
 
+pub mod helper;
 pub mod keeper;
 pub mod netd;
 pub mod proxy;

@@ -18,7 +18,7 @@ use crate::sys::{channel::Channel, process::ProcessId};
 pub const SOCKET: &str = "/run/corral/netd.sock";
 /// The refusal that a caller may wait out.
 pub const ALREADY_WIRED: &str = "that container is already wired";
-const REPLY_TIME: Duration = Duration::from_secs(20);
+pub const REPLY_TIME: Duration = Duration::from_secs(20);
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
@@ -120,6 +120,11 @@ impl Client {
         Ok(Self(channel))
     }
 
+    /// For a netd in this process.
+    pub fn over(channel: Channel) -> Self {
+        Self(channel)
+    }
+
     pub async fn ask(
         &self,
         request: &Request,
@@ -128,14 +133,7 @@ impl Client {
         Ok(self.exchange(request, descriptors).await?.1)
     }
 
-    pub async fn layers(&self) -> Result<Layers> {
-        match self.exchange(&Request::Layers, &[]).await?.0 {
-            Reply::Layers(layers) => Ok(layers),
-            _ => bail!("netd gave the wrong kind of answer. {UPGRADE}"),
-        }
-    }
-
-    async fn exchange(
+    pub async fn exchange(
         &self,
         request: &Request,
         descriptors: &[BorrowedFd<'_>],
@@ -143,6 +141,10 @@ impl Client {
         super::send(&self.0, request, descriptors)
             .await
             .context("netd hung up; try again")?;
+        self.reply().await
+    }
+
+    pub async fn reply(&self) -> Result<(Reply, Vec<OwnedFd>)> {
         let reply = tokio::time::timeout(REPLY_TIME, super::receive(&self.0)).await;
         match reply
             .context("netd does not answer. Restart it: `sudo systemctl restart corral-netd`")??

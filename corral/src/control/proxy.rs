@@ -16,9 +16,10 @@ use super::{
     status::{Door, Layers, Question},
 };
 use crate::{
+    engine::Instance,
     policy::Repository,
     secrets::logins::LoginFile,
-    sys::{channel::Channel, daemon, files, poll, process::ProcessId},
+    sys::{channel::Channel, daemon, files, os},
 };
 
 const START_TIME: Duration = Duration::from_secs(30);
@@ -37,7 +38,7 @@ pub fn socket(folder: &Path) -> PathBuf {
 pub struct Registration {
     pub sandbox: String,
     pub project: String,
-    pub container: ProcessId,
+    pub container: Instance,
     pub boot: String,
     pub pool: Pool,
     /// A rootful engine's socket. Being able to open it is what netd asks for.
@@ -182,25 +183,12 @@ impl Client {
     }
 
     pub fn pid(&self) -> Result<u32> {
-        Ok(self.0.peer()?.pid.as_raw_nonzero().get().unsigned_abs())
+        Ok(self.0.peer()?.pid)
     }
 
     /// Ends the proxy by signal, which works whatever its version, and waits for it.
     pub async fn stop(self) -> Result<()> {
-        let Some(pidfd) = ProcessId::of(self.pid()?).ok().and_then(ProcessId::open) else {
-            return Ok(());
-        };
-        let pidfd = poll::register(pidfd)?;
-        for signal in [rustix::process::Signal::TERM, rustix::process::Signal::KILL] {
-            rustix::process::pidfd_send_signal(&pidfd, signal)?;
-            if timeout(Duration::from_secs(10), pidfd.readable())
-                .await
-                .is_ok()
-            {
-                break;
-            }
-        }
-        Ok(())
+        Ok(os::terminate(self.pid()?, Duration::from_secs(10)).await?)
     }
 
     /// Returns once the proxy has gone.

@@ -1,7 +1,5 @@
 //! Who is served: the user's own processes, from the dashboard's own page, with the token.
 
-use std::net::{IpAddr, SocketAddr};
-
 use hyper::{
     HeaderMap,
     header::{AUTHORIZATION, HOST, ORIGIN},
@@ -9,7 +7,7 @@ use hyper::{
 use subtle::ConstantTimeEq;
 use tokio::net::TcpStream;
 
-use crate::control::status::Door;
+use crate::{control::status::Door, sys::os};
 
 pub const HEADERS: [(&str, &str); 6] = [
     ("cross-origin-opener-policy", "same-origin"),
@@ -26,52 +24,9 @@ pub async fn is_from_user(stream: &TcpStream) -> bool {
     let (Ok(peer), Ok(own)) = (stream.peer_addr(), stream.local_addr()) else {
         return false;
     };
-    let find = move || {
-        let tables = [("/proc/net/tcp", false), ("/proc/net/tcp6", true)];
-        let mut owners = tables.into_iter().filter_map(|(path, is_v6)| {
-            owner(
-                &std::fs::read_to_string(path).ok()?,
-                &listed(peer, is_v6),
-                &listed(own, is_v6),
-            )
-        });
-        owners.next()
-    };
+    let find = move || os::tcp_owner(peer, own);
     let owner = tokio::task::spawn_blocking(find).await.ok().flatten();
     owner.is_some_and(|uid| uid == 0 || uid == rustix::process::geteuid().as_raw())
-}
-
-/// As the kernel's tables write an address: in words of the machine's byte order.
-fn listed(address: SocketAddr, as_v6: bool) -> String {
-    let bytes = match address.ip() {
-        IpAddr::V4(ip) if as_v6 => ip.to_ipv6_mapped().octets().to_vec(),
-        IpAddr::V4(ip) => ip.octets().to_vec(),
-        IpAddr::V6(ip) => ip.octets().to_vec(),
-    };
-    let words: String = bytes
-        .as_chunks()
-        .0
-        .iter()
-        .map(|word| format!("{:08X}", u32::from_ne_bytes(*word)))
-        .collect();
-    format!("{words}:{:04X}", address.port())
-}
-
-fn owner(table: &str, from: &str, to: &str) -> Option<u32> {
-    table
-        .lines()
-        .filter(|line| line.contains(from))
-        .find_map(|line| {
-            match line.split_whitespace().collect::<Vec<_>>()[..] {
-                // A socket that its process has closed has no inode, and may be listed as root's.
-                [_, local, remote, _, _, _, _, uid, _, inode, ..]
-                    if (local, remote) == (from, to) && inode != "0" =>
-                {
-                    uid.parse().ok()
-                }
-                _ => None,
-            }
-        })
 }
 
 /// Stops a name that was rebound to the loopback, and any other page's requests.

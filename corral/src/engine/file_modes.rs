@@ -3,10 +3,12 @@
 
 use serde_json::{Value, json};
 
-const SET_ID: u32 = libc::S_ISUID | libc::S_ISGID;
+use crate::sys::linux_abi;
+
+const SET_ID: u32 = linux_abi::S_ISUID | linux_abi::S_ISGID;
 /// Block devices have this bit too.
-const DEVICE: u32 = libc::S_IFCHR;
-const CREATES: u32 = (libc::O_CREAT | (libc::O_TMPFILE & !libc::O_DIRECTORY)) as u32;
+const DEVICE: u32 = linux_abi::S_IFCHR;
+const CREATES: u32 = (linux_abi::O_CREAT | linux_abi::O_TMPFILE_ALONE) as u32;
 
 /// A call is allowed if, in any one of its lines, the argument has none of the bits.
 const ALLOWED: [(&str, u32, u32); 11] = [
@@ -41,5 +43,7 @@ pub(super) fn restrict(profile: &mut Value) {
         json!({"names": [name], "action": "SCMP_ACT_ALLOW", "args": [none_set]})
     }));
     // Its mode is out of the filter's sight. On this error, callers fall back on `openat`.
-    rules.push(json!({"names": ["openat2"], "action": "SCMP_ACT_ERRNO", "errnoRet": libc::ENOSYS}));
+    rules.push(
+        json!({"names": ["openat2"], "action": "SCMP_ACT_ERRNO", "errnoRet": linux_abi::ENOSYS}),
+    );
 }

@@ -11,10 +11,14 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use bollard::{ClientVersion, Docker};
-use rustix::{net::sockopt::socket_peercred, process::geteuid};
+use rustix::process::geteuid;
 
-use super::{Engine, Kind};
-use crate::sys::{daemon, files};
+use super::{Engine, Kind, context};
+use crate::sys::{
+    daemon, files,
+    os::{self, DOCKER_SOCKET},
+    process::Peer,
+};
 
 /// podman 4 and Docker 20.10 speak this, and podman takes it whatever its own version.
 const OLDEST_API: ClientVersion = ClientVersion {
@@ -24,7 +28,6 @@ const OLDEST_API: ClientVersion = ClientVersion {
 /// The first start of a large image under a new mapping of ids copies all of it.
 const REQUEST_SECONDS: u64 = 900;
 const START_TIME: Duration = Duration::from_secs(60);
-const DOCKER_SOCKET: &str = "/run/docker.sock";
 
 fn is_installed(program: &str) -> bool {
     env::split_paths(&env::var_os("PATH").unwrap_or_default())
@@ -40,6 +43,10 @@ impl Kind {
             .to_lowercase()
             .as_str()
         {
+            "" if !os::RUNS_CONTAINERS => Ok(Self::Docker),
+            "podman" if !os::RUNS_CONTAINERS => bail!(
+                "corral cannot use a podman machine. Use Docker Desktop, Colima or OrbStack, and unset CORRAL_ENGINE"
+            ),
             "podman" => Ok(Self::Podman),
             "docker" => Ok(Self::Docker),
             "" if is_installed("podman") => Ok(Self::Podman),
@@ -63,18 +70,58 @@ impl Engine {
             !geteuid().is_root(),
             "corral does not run sandboxes as root, since an escape would then be root too. Run it as an ordinary user"
         );
-        let (socket, version) = match kind {
-            Kind::Podman => (podman()?, OLDEST_API),
-            Kind::Docker => docker()?,
-        };
+        match kind {
+            Kind::Podman => Self::at(Kind::Podman, podman()?, OLDEST_API.minor_version, false),
+            Kind::Docker => docker(),
+        }
+    }
+
+    /// Starts nothing, and is false for an engine that cannot be reached.
+    pub fn is_in_vm() -> bool {
+        let is_docker = matches!(Kind::choose(), Ok(Kind::Docker));
+        !os::RUNS_CONTAINERS || (is_docker && docker().is_ok_and(|engine| engine.in_vm))
+    }
+
+    pub(super) fn at(kind: Kind, socket: PathBuf, api_minor: usize, in_vm: bool) -> Result<Self> {
         let api = Docker::connect_with_unix(
             socket
                 .to_str()
                 .context("the engine's socket has a name that is not UTF-8")?,
             REQUEST_SECONDS,
-            &version,
+            &ClientVersion {
+                minor_version: api_minor,
+                ..OLDEST_API
+            },
         )?;
-        Ok(Self { kind, socket, api })
+        Ok(Self {
+            kind,
+            socket,
+            in_vm,
+            api,
+        })
+    }
+
+    /// Refuses what only looks like a VM, and a VM that cannot run corral's programs. Returns the
+    /// release of its kernel.
+    pub async fn check_vm(&self) -> Result<String> {
+        let info = self.api.info().await;
+        let info = info.with_context(|| self.failed("describe itself"))?;
+        let options = info.security_options.unwrap_or_default().join(",");
+        ensure!(
+            !options.contains("name=rootless"),
+            "{} is rootless Docker, which cannot give your files to the agent. Use podman, or a Docker that runs as root",
+            self.socket.display()
+        );
+        ensure!(
+            !options.contains("name=userns"),
+            "this Docker remaps users, so corral's helper could not guard a sandbox. Turn userns-remap off"
+        );
+        let (theirs, ours) = (info.architecture.unwrap_or_default(), env::consts::ARCH);
+        ensure!(
+            theirs == ours,
+            "Docker's VM is for {theirs}, and this corral for {ours}. Use a VM and a corral for this machine's own processor"
+        );
+        Ok(info.kernel_version.unwrap_or_default())
     }
 }
 
@@ -90,7 +137,7 @@ fn podman() -> Result<PathBuf> {
     );
     let socket = runtime.join("podman/podman.sock");
     let connection = UnixStream::connect(&socket).or_else(|_| start_podman(&socket))?;
-    let own = socket_peercred(&connection)?.uid == geteuid();
+    let own = os::peer(&connection)?.uid == geteuid();
     ensure!(
         own,
         "{} leads to rootful podman, which corral refuses. Remove that link, so that your own podman is used",
@@ -129,25 +176,30 @@ fn start_podman(socket: &Path) -> Result<UnixStream> {
     )
 }
 
-fn docker() -> Result<(PathBuf, ClientVersion)> {
-    let host = env::var("DOCKER_HOST").ok().filter(|host| !host.is_empty());
-    let socket = host
-        .as_deref()
-        .map_or(Some(DOCKER_SOCKET), |host| host.strip_prefix("unix://"));
-    let socket = socket.context(
-        "DOCKER_HOST names a remote engine, where corral could enforce nothing. Unset it",
-    )?;
-    let connection = UnixStream::connect(socket).map_err(|error| match error.kind() {
+fn docker() -> Result<Engine> {
+    let path = context::docker_socket()?;
+    let socket = path.display();
+    let is_system = os::RUNS_CONTAINERS && path.ends_with("run/docker.sock");
+    let [start, restart] = match is_system {
+        true => [
+            "Run `sudo systemctl start docker`",
+            "Run `sudo systemctl restart docker`",
+        ],
+        false => [
+            "Start Docker Desktop, Colima or OrbStack, or choose another with `docker context use`",
+            "Restart it",
+        ],
+    };
+    let connection = UnixStream::connect(&path).map_err(|error| match error.kind() {
         io::ErrorKind::PermissionDenied => anyhow::anyhow!("you may not use Docker. Run `sudo usermod -aG docker $USER` and log in again, or install podman"),
-        _ => anyhow::anyhow!("Docker is not running at {socket} ({error}). Run `sudo systemctl start docker`"),
+        _ => anyhow::anyhow!("Docker is not running at {socket} ({error}). {start}"),
     })?;
-    let rootful = socket_peercred(&connection)?.uid.is_root();
+    let server = os::peer(&connection)?;
     ensure!(
-        rootful,
-        "{socket} is not the system's Docker. Rootless Docker cannot give your files to the agent; use podman"
+        server.uid.is_root() || server.uid == geteuid(),
+        "{socket} is served by another user. Choose your own Docker with `docker context use`"
     );
-    let headers =
-        ping(connection).context("Docker does not answer. Run `sudo systemctl restart docker`")?;
+    let headers = ping(connection).with_context(|| format!("Docker does not answer. {restart}"))?;
     ensure!(
         !headers.iter().any(|line| line.starts_with("libpod-")),
         "{socket} is rootful podman, which corral refuses. Set CORRAL_ENGINE=podman"
@@ -157,21 +209,30 @@ fn docker() -> Result<(PathBuf, ClientVersion)> {
         .iter()
         .find_map(|line| line.strip_prefix("api-version: 1.")?.parse().ok())
         .unwrap_or(OLDEST_API.minor_version);
-    Ok((
-        socket.into(),
-        ClientVersion {
-            minor_version: minor.min(bollard::API_DEFAULT_VERSION.minor_version),
-            ..OLDEST_API
-        },
-    ))
+    let minor = minor.min(bollard::API_DEFAULT_VERSION.minor_version);
+    Engine::at(Kind::Docker, path, minor, !is_own_docker(&server))
+}
+
+/// A VM's socket is served by a program that forwards it, nearly always as the user. This system's
+/// own is served by dockerd, or by the init system on its behalf.
+fn is_own_docker(server: &Peer) -> bool {
+    let name = std::fs::read_to_string(format!("/proc/{}/comm", server.pid));
+    let is_forwarder = server.pid > 1 && name.is_ok_and(|name| !name.contains("dockerd"));
+    os::RUNS_CONTAINERS && server.uid.is_root() && !is_forwarder
 }
 
 /// The lines of the answer's head, in lower case.
 fn ping(mut connection: UnixStream) -> io::Result<Vec<String>> {
     connection.set_read_timeout(Some(START_TIME))?;
     connection.write_all(b"HEAD /_ping HTTP/1.0\r\n\r\n")?;
-    BufReader::new(connection)
-        .lines()
+    let lines = BufReader::new(connection).lines();
+    let head = lines.take_while(|line| !line.as_ref().is_ok_and(String::is_empty));
+    let head: Vec<_> = head
         .map(|line| Ok(line?.to_lowercase()))
-        .collect()
+        .collect::<io::Result<_>>()?;
+    // A forwarder whose VM is down just hangs up.
+    match head.is_empty() {
+        true => Err(io::ErrorKind::UnexpectedEof.into()),
+        false => Ok(head),
+    }
 }

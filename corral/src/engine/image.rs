@@ -77,15 +77,7 @@ impl Recipe {
     }
 
     fn archive(&self) -> Result<Vec<u8>> {
-        // The download must get past whatever inspects the host's own traffic.
-        let roots = rustls_native_certs::load_native_certs().certs;
-        let roots = roots.iter().map(|root| {
-            format!(
-                "-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n",
-                STANDARD.encode(root)
-            )
-        });
-        let roots: String = roots.collect();
+        let roots = host_roots();
         let mut archive = tar::Builder::new(Vec::new());
         for (name, text) in self
             .files()
@@ -99,6 +91,18 @@ impl Recipe {
         }
         Ok(archive.into_inner()?)
     }
+}
+
+/// As PEM. A build's downloads must get past whatever inspects the host's own traffic.
+pub(super) fn host_roots() -> String {
+    let roots = rustls_native_certs::load_native_certs().certs;
+    let roots = roots.iter().map(|root| {
+        format!(
+            "-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n",
+            STANDARD.encode(root)
+        )
+    });
+    roots.collect()
 }
 
 impl Engine {
@@ -163,6 +167,25 @@ impl Engine {
         &self,
         recipe: &Recipe,
         use_cache: bool,
+        progress: impl FnMut(&str),
+    ) -> Result<()> {
+        let (tag, base) = (recipe.tag(), recipe.base.clone());
+        let built = self
+            .build_archive(&tag, recipe.archive()?, base, use_cache, progress)
+            .await;
+        built.map_err(|error| {
+            anyhow!(
+                "{error}\nWhere no registry can be reached, run `corral build --base LOCAL_IMAGE`"
+            )
+        })
+    }
+
+    pub(super) async fn build_archive(
+        &self,
+        tag: &str,
+        archive: Vec<u8>,
+        base: Option<String>,
+        use_cache: bool,
         mut progress: impl FnMut(&str),
     ) -> Result<()> {
         // Engines keep these arguments out of the image and its history.
@@ -170,11 +193,11 @@ impl Engine {
             .into_iter()
             .filter_map(|name| Some((name.to_owned(), std::env::var(name).ok()?)));
         let arguments: HashMap<_, _> = proxies
-            .chain(recipe.base.clone().map(|base| ("BASE".into(), base)))
+            .chain(base.map(|base| ("BASE".into(), base)))
             .collect();
         let options = BuildImageOptions {
             dockerfile: "Dockerfile".into(),
-            t: Some(recipe.tag()),
+            t: Some(tag.into()),
             buildargs: Some(arguments),
             // The recipe is corral's own, and this needs no network helper or bridge.
             networkmode: Some("host".into()),
@@ -184,19 +207,14 @@ impl Engine {
             forcerm: true,
             ..Default::default()
         };
-        let mut output = self.api.build_image(
-            options,
-            None,
-            Some(bollard::body_full(recipe.archive()?.into())),
-        );
+        let mut output =
+            self.api
+                .build_image(options, None, Some(bollard::body_full(archive.into())));
         let mut last_lines = std::collections::VecDeque::new();
         while let Some(step) = output.next().await {
             let failure = |error| {
                 let said = Vec::from(last_lines.clone()).join("\n");
-                anyhow!(
-                    "{}: {error}\n{said}\nWhere no registry can be reached, run `corral build --base LOCAL_IMAGE`",
-                    self.failed("build the image")
-                )
+                anyhow!("{}: {error}\n{said}", self.failed("build the image"))
             };
             let step = step.map_err(failure)?;
             for line in step

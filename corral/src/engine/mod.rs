@@ -3,10 +3,14 @@
 //! Runs as the user, never as root. It trusts the engine, and distrusts all that comes out of a
 //! container.
 
+mod context;
 pub mod exec;
 mod file_modes;
 mod find;
+pub mod helper;
+mod helper_image;
 pub mod image;
+mod instance;
 mod interact;
 pub mod limits;
 mod mounts;
@@ -18,7 +22,7 @@ mod terminal;
 
 use std::{collections::HashMap, path::PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use bollard::{
     Docker,
     errors::Error,
@@ -28,6 +32,7 @@ use bollard::{
     },
 };
 
+pub use instance::{InVm, Instance, Watch};
 use spec::Spec;
 pub use terminal::is_interactive;
 
@@ -52,6 +57,8 @@ impl Kind {
 pub struct Engine {
     pub kind: Kind,
     pub socket: PathBuf,
+    /// Whether its containers run on another kernel than corral does.
+    pub in_vm: bool,
     api: Docker,
 }
 
@@ -59,8 +66,10 @@ pub struct Container {
     pub id: String,
     pub image: String,
     pub labels: HashMap<String, String>,
-    /// Of its first process, on the host, while it runs.
+    /// Of its first process, in the engine's kernel, while it runs.
     pub pid: Option<u32>,
+    /// When it was last started.
+    pub started: String,
 }
 
 /// `None` where the engine has no such thing.
@@ -83,6 +92,11 @@ impl Engine {
             labels: details
                 .config
                 .and_then(|config| config.labels)
+                .unwrap_or_default(),
+            started: details
+                .state
+                .as_ref()
+                .and_then(|state| state.started_at.clone())
                 .unwrap_or_default(),
             pid: details
                 .state
@@ -149,9 +163,14 @@ impl Engine {
                 spec.body(self.kind, &seccomp::option(self.kind, spec)?)?,
             )
             .await;
-        Ok(created
-            .with_context(|| self.failed("create the container"))?
-            .id)
+        let failed = self.failed("create the container");
+        match created {
+            Err(error) if self.in_vm && error.to_string().contains("mount") => bail!(
+                "{failed}: {error}\nDocker's VM must be able to write this folder and your home \
+                 folder. Add them to the folders that it shares"
+            ),
+            created => Ok(created.context(failed)?.id),
+        }
     }
 
     pub async fn start(&self, id: &str) -> Result<()> {
@@ -186,8 +205,8 @@ impl Engine {
             ..Default::default()
         };
         found(self.api.remove_container(id, Some(options)).await)
-            .map(drop)
-            .with_context(|| self.failed("remove the container"))
+            .with_context(|| self.failed("remove the container"))?;
+        self.remove_helpers(id).await
     }
 
     fn failed(&self, what: &str) -> String {

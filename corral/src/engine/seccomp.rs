@@ -4,22 +4,22 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::{Kind, spec::Spec};
-use crate::sys::files;
+use crate::sys::{files, linux_abi};
 
 const FAMILIES: [i32; 5] = [
-    libc::AF_UNIX,
-    libc::AF_INET,
-    libc::AF_INET6,
-    libc::AF_NETLINK,
-    libc::AF_PACKET,
+    linux_abi::AF_UNIX,
+    linux_abi::AF_INET,
+    linux_abi::AF_INET6,
+    linux_abi::AF_NETLINK,
+    linux_abi::AF_PACKET,
 ];
-const NAMESPACE_FLAGS: i32 = libc::CLONE_NEWNS
-    | libc::CLONE_NEWCGROUP
-    | libc::CLONE_NEWUTS
-    | libc::CLONE_NEWIPC
-    | libc::CLONE_NEWUSER
-    | libc::CLONE_NEWPID
-    | libc::CLONE_NEWNET;
+const NAMESPACE_FLAGS: i32 = linux_abi::CLONE_NEWNS
+    | linux_abi::CLONE_NEWCGROUP
+    | linux_abi::CLONE_NEWUTS
+    | linux_abi::CLONE_NEWIPC
+    | linux_abi::CLONE_NEWUSER
+    | linux_abi::CLONE_NEWPID
+    | linux_abi::CLONE_NEWNET;
 const NAMESPACE_CALLS: [&str; 8] = [
     "clone",
     "clone3",
@@ -61,7 +61,7 @@ fn profile(namespaces: bool) -> Value {
         rules.push(allow_if(&["clone"], "SCMP_CMP_MASKED_EQ", NAMESPACE_FLAGS));
         // Its flags are out of the filter's sight. On this error, libc falls back on `clone`.
         rules.push(
-            json!({"names": ["clone3"], "action": "SCMP_ACT_ERRNO", "errnoRet": libc::ENOSYS}),
+            json!({"names": ["clone3"], "action": "SCMP_ACT_ERRNO", "errnoRet": linux_abi::ENOSYS}),
         );
     }
     rules.push(json!({"names": always, "action": "SCMP_ACT_ALLOW"}));

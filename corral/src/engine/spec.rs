@@ -87,7 +87,7 @@ impl Spec {
                     .collect(),
             ),
             // Docker turns IPv6 off where it made no network; rules for IPv6 addresses need it.
-            sysctls: (!podman && std::path::Path::new("/proc/sys/net/ipv6").exists())
+            sysctls: (!podman && crate::sys::os::has_ipv6())
                 .then(|| HashMap::from([("net.ipv6.conf.all.disable_ipv6".into(), "0".into())])),
             log_config: Some(HostConfigLogConfig {
                 typ: Some("none".into()),

@@ -12,6 +12,7 @@ use crate::sys::{
 };
 
 const ENGINE_SOCKETS: [&[u8]; 2] = [b"/run/docker.sock", b"/var/run/docker.sock"];
+const GONE: &str = "the container's process has ended, or its pid now names another";
 
 pub struct Container {
     pub pid: u32,
@@ -25,10 +26,33 @@ pub fn container(
     engine: Option<&OwnedFd>,
     cgroup: &Cgroup,
 ) -> Result<Container> {
-    const GONE: &str = "the container's process has ended, or its pid now names another";
+    let (container, under_programs) = hold(id, || cgroup.holds(id.pid))?;
+    let entitled = match container.network.owner()? {
+        Some(owner) if owner != 0 => owner == caller,
+        _ => engine.is_some_and(is_rootful_engine),
+    };
+    ensure!(entitled, "that container belongs to another user");
+    ensure!(
+        under_programs,
+        "the container is outside {}, where the programs are. Start netd without --cgroup",
+        cgroup.folder.display()
+    );
+    Ok(container)
+}
+
+/// For a helper, whose caller has shown their right by starting it. `id` is the engine's.
+pub fn in_vm(pid: u32, id: &str) -> Result<Container> {
+    let cgroups = || Ok(std::fs::read_to_string(format!("/proc/{pid}/cgroup"))?);
+    let (container, cgroups) = hold(ProcessId::of(pid).context(GONE)?, cgroups)?;
+    ensure!(cgroups.contains(id), GONE);
+    Ok(container)
+}
+
+/// The container, and what `read` found out about that very process.
+fn hold<T>(id: ProcessId, read: impl FnOnce() -> Result<T>) -> Result<(Container, T)> {
     let pidfd = id.open().context(GONE)?;
     let network = Namespace::of(id.pid, "net").context(GONE)?;
-    let under_programs = cgroup.holds(id.pid).context(GONE)?;
+    let found = read().context(GONE)?;
     // While the pidfd's process runs, its pid cannot have named another in the reads above.
     ensure!(process::is_running(&pidfd), GONE);
 
@@ -42,21 +66,14 @@ pub fn container(
             "that process is in the host's network namespace"
         );
     }
-    let entitled = match network.owner()? {
-        Some(owner) if owner != 0 => owner == caller,
-        _ => engine.is_some_and(is_rootful_engine),
-    };
-    ensure!(entitled, "that container belongs to another user");
-    ensure!(
-        under_programs,
-        "the container is outside {}, where the programs are. Start netd without --cgroup",
-        cgroup.folder.display()
-    );
-    Ok(Container {
-        pid: id.pid,
-        pidfd,
-        network,
-    })
+    Ok((
+        Container {
+            pid: id.pid,
+            pidfd,
+            network,
+        },
+        found,
+    ))
 }
 
 /// Whoever can connect to Docker is as good as root over its containers already.

@@ -25,7 +25,7 @@ use crate::{
         netd::{Pool, Reply, Request},
         status::Layers,
     },
-    sys::{channel::Channel, namespace, poll, socket},
+    sys::{channel::Channel, namespace, poll, socket_options},
 };
 
 /// Between two changes on one channel, so that a caller cannot keep the kernel's locks busy.
@@ -37,7 +37,8 @@ pub struct Order {
     pub _slot: Slot,
 }
 
-pub fn spawn(order: Order, caller: OwnedFd, programs: Arc<Programs>) {
+/// Only an engine's VM may do without `programs`. The reply then has no pipe of events.
+pub fn spawn(order: Order, caller: OwnedFd, programs: Option<Arc<Programs>>) {
     let pid = order.container.pid;
     let run = move || -> Result<()> {
         let runtime = tokio::runtime::Builder::new_current_thread()
@@ -45,7 +46,7 @@ pub fn spawn(order: Order, caller: OwnedFd, programs: Arc<Programs>) {
             .build()?;
         runtime.block_on(async {
             let channel = Channel::from_descriptor(caller)?;
-            let served = serve(&order, &channel, &programs).await;
+            let served = serve(&order, &channel, programs.as_ref()).await;
             if let Err(error) = &served {
                 // A caller that has left needs no answer.
                 let _ = control::send(&channel, &Reply::Refused(format!("{error:#}")), &[]).await;
@@ -66,25 +67,26 @@ pub fn spawn(order: Order, caller: OwnedFd, programs: Arc<Programs>) {
 }
 
 /// Guards the sandbox, links it, and undoes both in the opposite order whatever happens.
-async fn serve(order: &Order, channel: &Channel, programs: &Arc<Programs>) -> Result<()> {
+async fn serve(order: &Order, channel: &Channel, programs: Option<&Arc<Programs>>) -> Result<()> {
     let begun = Instant::now();
     order
         .container
         .network
         .enter_network()
         .context("cannot enter the container's network")?;
-    let cookie = socket::namespace_cookie()
+    let cookie = socket_options::namespace_cookie()
         .context("this kernel has no namespace cookies. Boot Linux 6.1 or later")?;
     let inside = Links::open()?;
     namespace::enter_new_network().context("cannot make the gateway's namespace")?;
     let gateway = Links::open()?;
 
-    let (mut guarded, events) = programs.guard(cookie, order.pool)?;
+    let guarded = programs.map(|programs| programs.guard(cookie, order.pool));
+    let (mut guarded, events) = guarded.transpose()?.unzip();
     let served = async {
         inside.require_empty().await?;
         let netfilter = Netfilter::open()?;
         netfilter.replace_rules(&ruleset::rules(order.pool, &[]))?;
-        let listener = socket::transparent_listener(PROXY_PORT)
+        let listener = socket_options::transparent_listener(PROXY_PORT)
             .context("cannot open the gateway's listener")?;
         let dns = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, DNS_PORT))
             .context("cannot open the gateway's DNS port")?;
@@ -92,17 +94,9 @@ async fn serve(order: &Order, channel: &Channel, programs: &Arc<Programs>) -> Re
         gateway
             .connect(&inside, &order.container.network, order.pool)
             .await?;
-        control::send(
-            channel,
-            &Reply::Done,
-            &[
-                listener.as_fd(),
-                dns.as_fd(),
-                packets.as_fd(),
-                events.as_fd(),
-            ],
-        )
-        .await?;
+        let mut descriptors = vec![listener.as_fd(), dns.as_fd(), packets.as_fd()];
+        descriptors.extend(events.as_ref().map(AsFd::as_fd));
+        control::send(channel, &Reply::Done, &descriptors).await?;
         // The proxy's copies are to be the only ones, so that nothing listens once it dies.
         drop((listener, dns, packets, events));
         tracing::info!(
@@ -119,14 +113,14 @@ async fn serve(order: &Order, channel: &Channel, programs: &Arc<Programs>) -> Re
     }
     .await;
     gateway.disconnect().await;
-    served.and(guarded.release())
+    served.and(guarded.map_or(Ok(()), Guarded::release))
 }
 
 async fn answer(
     channel: &Channel,
     pool: Pool,
     netfilter: &Netfilter,
-    guarded: &mut Guarded,
+    guarded: &mut Option<Guarded>,
 ) -> Result<()> {
     let mut rules = ruleset::rules(pool, &[]);
     while let Some((request, _)) = control::receive(channel).await? {
@@ -139,11 +133,13 @@ async fn answer(
                 let ranges = IpNet::aggregate(&ranges);
                 rules = ruleset::rules(pool, &ranges);
                 netfilter.replace_rules(&rules)?;
-                guarded.set_literals(&ranges)?;
+                if let Some(guarded) = guarded {
+                    guarded.set_literals(&ranges)?;
+                }
                 Reply::Done
             }
             Request::Layers => Reply::Layers(Layers {
-                ebpf: guarded.is_in_force(),
+                ebpf: guarded.as_ref().is_some_and(Guarded::is_in_force),
                 nftables: Netfilter::count_rules().is_ok_and(|count| count == rules.len()),
             }),
             _ => bail!("this channel has wired a container already"),

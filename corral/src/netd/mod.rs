@@ -8,6 +8,7 @@ mod admission;
 mod authorise;
 mod ebpf;
 mod gateway;
+pub mod helper;
 mod link;
 mod loopback;
 mod nftables;
@@ -35,6 +36,7 @@ use crate::{
         netd::{Reply, Request, SOCKET},
     },
     sys::{
+        capabilities,
         cgroup::Cgroup,
         channel::{Channel, Listener},
         files, memory, privilege,
@@ -82,7 +84,7 @@ pub fn run(cgroup: Option<&Path>) -> Result<()> {
     fs::set_permissions(socket.with_file_name(""), Permissions::from_mode(0o755))?;
 
     privilege::raise_open_files()?;
-    privilege::keep_only(&CAPABILITIES)
+    capabilities::keep_only(&CAPABILITIES)
         .context("netd lacks a capability. Run it as root, outside any container")?;
     let cgroup = Cgroup::find(cgroup)?;
     let (programs, reports) = Programs::attach(&cgroup)?;
@@ -133,7 +135,11 @@ async fn accept(listener: &Listener, netd: &Arc<Netd>) {
 async fn greet(channel: Channel, netd: Arc<Netd>) {
     let reply = match first_request(&channel, &netd).await {
         Ok(Granted::Wiring(order)) => {
-            return gateway::spawn(order, channel.into_descriptor(), netd.programs.clone());
+            return gateway::spawn(
+                order,
+                channel.into_descriptor(),
+                Some(netd.programs.clone()),
+            );
         }
         Ok(Granted::Socket(socket)) => {
             return drop(control::send(&channel, &Reply::Done, &[socket.as_fd()]).await);

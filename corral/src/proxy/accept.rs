@@ -1,6 +1,10 @@
 //! Taking a steered connection: who it is for, and whether it is read, relayed or refused.
 
-use std::{io, net::IpAddr, sync::Arc, time::Duration};
+use std::{
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+    time::Duration,
+};
 
 use corral_common::DNS_PORT;
 use tokio::{
@@ -30,7 +34,7 @@ pub async fn serve(sandbox: Arc<Sandbox>, listener: TcpListener) {
     loop {
         tokio::select! {
             Some(_) = connections.join_next() => {}
-            accepted = listener.accept() => match accepted.and_then(|(stream, peer)| admit(&sandbox, stream, Source::Tcp(peer.port()))) {
+            accepted = listener.accept() => match accepted.and_then(|(stream, peer)| Ok(admit(&sandbox, stream.local_addr()?, peer.port(), stream))) {
                 Ok(Some(work)) => drop(connections.spawn(work)),
                 Ok(None) => {}
                 Err(error) => {
@@ -42,37 +46,47 @@ pub async fn serve(sandbox: Arc<Sandbox>, listener: TcpListener) {
     }
 }
 
-fn admit(
+/// The work of serving it, unless it is refused.
+pub fn admit(
     sandbox: &Arc<Sandbox>,
+    target: SocketAddr,
+    source_port: u16,
     stream: TcpStream,
-    source: Source,
-) -> io::Result<Option<impl Future<Output = ()> + use<>>> {
-    let target = stream.local_addr()?;
+) -> Option<impl Future<Output = ()> + use<>> {
     let (host, port) = (sandbox.names.host_at(target.ip()), target.port());
     let is_dns = host == Host::Address(sandbox.pool.gateway().into()) && port == DNS_PORT;
     let is_stale = matches!(host, Host::Address(IpAddr::V4(address)) if sandbox.pool.range().contains(&address))
         && !is_dns;
-    let refusal = match sandbox.quota.take(Resource::Descriptors, 1) {
-        Ok(_) if is_stale => {
-            Refusal::new("this address stands for no name; look the name up again")
-        }
+    let reason = match sandbox.quota.take(Resource::Descriptors, 1) {
+        Ok(_) if is_stale => "this address stands for no name; look the name up again".into(),
         Ok(lease) => {
-            return Ok(Some(handle(
-                Connection::new(sandbox.clone(), host, port, source),
+            return Some(handle(
+                Connection::new(sandbox.clone(), host, port, Source::Tcp(source_port)),
                 stream,
                 is_dns,
                 lease,
-            )));
+            ));
         }
-        Err(error) => Refusal::new(error.to_string()),
+        Err(error) => error.to_string(),
     };
     reset_on_close(&stream, true);
-    sandbox.processes.record(
-        &sandbox.recorder,
-        source,
-        Decision::blocked(Layer::Proxy, "tcp", host.to_string().into(), port, refusal),
+    refuse(sandbox, target, source_port, reason);
+    None
+}
+
+/// Logs a connection that is not served at all.
+pub fn refuse(sandbox: &Sandbox, target: SocketAddr, source_port: u16, reason: String) {
+    let host = sandbox.names.host_at(target.ip()).to_string();
+    let decision = Decision::blocked(
+        Layer::Proxy,
+        "tcp",
+        host.into(),
+        target.port(),
+        Refusal::new(reason),
     );
-    Ok(None)
+    sandbox
+        .processes
+        .record(&sandbox.recorder, Source::Tcp(source_port), decision);
 }
 
 async fn handle(connection: Connection, stream: TcpStream, is_dns: bool, _lease: Lease) {

@@ -29,15 +29,23 @@ pub(super) async fn serve(sandbox: Arc<Sandbox>, socket: UdpSocket) {
         let Ok((length, peer)) = socket.recv_from(&mut query).await else {
             continue;
         };
-        let (answer, decision) = answer(&sandbox, &query[..length]);
-        sandbox
-            .processes
-            .record(&sandbox.recorder, Source::Udp(peer.port()), decision);
-        if let Some(answer) = answer {
+        if let Some(answer) = answer_datagram(&sandbox, &query[..length], peer.port()) {
             // A full buffer loses it, as on any network.
             let _ = socket.try_send_to(&answer, peer);
         }
     }
+}
+
+pub(super) fn answer_datagram(
+    sandbox: &Sandbox,
+    query: &[u8],
+    source_port: u16,
+) -> Option<Vec<u8>> {
+    let (answer, decision) = answer(sandbox, query);
+    sandbox
+        .processes
+        .record(&sandbox.recorder, Source::Udp(source_port), decision);
+    answer
 }
 
 pub(super) async fn serve_stream(

@@ -10,8 +10,8 @@ use std::{
     time::Duration,
 };
 
+use crate::sys::inotify::{self, CreateFlags, WatchFlags};
 use anyhow::Result;
-use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 use tokio::io::unix::AsyncFd;
 
 use crate::{

@@ -1,11 +1,12 @@
 //! What the eBPF programs report: their refusals, and the process behind each source port.
 
 use std::{
-    fs::{self, File},
-    io::Read,
     net::Ipv6Addr,
     num::NonZeroUsize,
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::{Duration, Instant},
 };
 
@@ -26,6 +27,7 @@ use crate::{
     audit::{Decision, Layer, Process, Program, Recorder},
     policy::Refusal,
     secrets::redact,
+    sys::process,
 };
 
 /// An event takes a longer way than its packet. None comes for a forged packet, or in a flood.
@@ -34,7 +36,6 @@ const FRESH_TIME: Duration = Duration::from_secs(1);
 const PORTS: NonZeroUsize = NonZeroUsize::new(8192).unwrap();
 const PROGRAMS: NonZeroUsize = NonZeroUsize::new(64).unwrap();
 const WAITING: u32 = 256;
-const COMMAND_BYTES: u64 = 1024;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Source {
@@ -49,6 +50,8 @@ struct Ports {
     holders: Mutex<LruCache<Source, (Process, Instant)>>,
     changed: Notify,
     waiting: Arc<Semaphore>,
+    /// No event will come.
+    blind: AtomicBool,
 }
 
 impl Default for Processes {
@@ -58,11 +61,17 @@ impl Default for Processes {
             holders: Mutex::new(LruCache::sparse(PORTS)),
             changed: Notify::new(),
             waiting,
+            blind: AtomicBool::new(false),
         }))
     }
 }
 
 impl Processes {
+    /// For a kernel without eBPF, so that nothing waits for an event.
+    pub fn set_blind(&self, blind: bool) {
+        self.0.blind.store(blind, Relaxed);
+    }
+
     /// Waits a moment for the event, if need be.
     pub async fn behind(&self, source: Source) -> Process {
         let arrival = async {
@@ -105,6 +114,9 @@ impl Processes {
     }
 
     fn known(&self, source: Source, newer_than: Duration) -> Option<Process> {
+        if self.0.blind.load(Relaxed) {
+            return Some(Process::default());
+        }
         let mut holders = self.0.holders.lock().expect("no holder panics");
         match source {
             Source::Tcp(_) => holders.pop(&source).map(|holder| holder.0),
@@ -116,14 +128,8 @@ impl Processes {
     }
 }
 
-pub async fn read(
-    recorder: Arc<Recorder>,
-    names: Names,
-    processes: Processes,
-    pipe: pipe::Receiver,
-) {
+pub async fn read(mut events: Events, pipe: pipe::Receiver) {
     let mut pipe = BufReader::new(pipe);
-    let mut programs = LruCache::<_, (Arc<Program>, Instant)>::sparse(PROGRAMS);
     let mut event = Event::default();
     while pipe
         .read_exact(bytemuck::bytes_of_mut(&mut event))
@@ -132,13 +138,45 @@ pub async fn read(
     {
         // Reads from the buffer never yield by themselves.
         tokio::task::coop::consume_budget().await;
+        events.take(&event, || {
+            process::describe(event.pid, event.thread, &event.thread_name)
+        });
+    }
+}
+
+/// Where one link's events go.
+pub struct Events {
+    recorder: Arc<Recorder>,
+    names: Names,
+    processes: Processes,
+    programs: LruCache<(u32, [u8; 16]), (Arc<Program>, Instant)>,
+}
+
+impl Events {
+    pub fn new(recorder: Arc<Recorder>, names: Names, processes: Processes) -> Self {
+        Self {
+            recorder,
+            names,
+            processes,
+            programs: LruCache::sparse(PROGRAMS),
+        }
+    }
+
+    /// `describe` gives the name and command line of the event's process.
+    pub fn take(&mut self, event: &Event, describe: impl FnOnce() -> Option<(String, String)>) {
+        let Self {
+            recorder,
+            names,
+            processes,
+            programs,
+        } = self;
         if event.kind == Event::LOST {
             recorder.record_lost(
                 Layer::Ebpf,
                 "refusals came faster than they could be reported",
                 event.lost,
             );
-            continue;
+            return;
         }
         let (key, now) = ((event.pid, event.thread_name), Instant::now());
         let known = programs
@@ -146,7 +184,7 @@ pub async fn read(
             .filter(|known| now - known.1 < FRESH_TIME && !known.0.command.is_empty())
             .map(|known| known.0.clone());
         let program = known.unwrap_or_else(|| {
-            let program = Arc::new(program(&event));
+            let program = Arc::new(program(event, describe()));
             programs.put(key, (program.clone(), now));
             program
         });
@@ -171,7 +209,7 @@ pub async fn read(
                     .expect("no holder panics")
                     .put(source, (process, now));
                 processes.0.changed.notify_waiters();
-                continue;
+                return;
             }
             Event::DESTINATION_REFUSED => {
                 let host = names.host_at(Ipv6Addr::from(event.address).into());
@@ -190,34 +228,16 @@ pub async fn read(
     }
 }
 
-/// The kernel gives only the thread's name. The rest is read while the process still runs.
-fn program(event: &Event) -> Program {
-    let text = |bytes: &[u8]| {
-        String::from_utf8_lossy(bytes)
-            .trim_end_matches(['\0', '\n'])
-            .to_owned()
-    };
-    let thread_name = text(&event.thread_name);
-    let read = || {
-        let Event { pid, thread, .. } = event;
-        let name = text(&fs::read(format!("/proc/{pid}/comm")).ok()?);
-        // Otherwise the pid has passed to another process.
-        (name == thread_name
-            || text(&fs::read(format!("/proc/{pid}/task/{thread}/comm")).ok()?) == thread_name)
-            .then_some(())?;
-        let mut arguments = Vec::new();
-        File::open(format!("/proc/{pid}/cmdline"))
-            .ok()?
-            .take(COMMAND_BYTES)
-            .read_to_end(&mut arguments)
-            .ok()?;
-        Some(Program {
+/// The kernel gives only the thread's name. The rest was read while the process still ran.
+fn program(event: &Event, described: Option<(String, String)>) -> Program {
+    match described {
+        Some((name, arguments)) => Program {
             name,
-            command: redact::command_line(&text(&arguments)),
-        })
-    };
-    read().unwrap_or(Program {
-        name: thread_name,
-        command: String::new(),
-    })
+            command: redact::command_line(&arguments),
+        },
+        None => Program {
+            name: process::text(&event.thread_name),
+            command: String::new(),
+        },
+    }
 }

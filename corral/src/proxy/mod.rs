@@ -16,6 +16,7 @@ mod exchange;
 mod forwarding;
 mod headers;
 mod http;
+mod link;
 mod loader;
 mod logins;
 pub mod names;

@@ -1,17 +1,15 @@
 //! Logging the packets that nftables rejected.
 
-use std::{net::IpAddr, os::fd::OwnedFd, sync::Arc};
+use std::{net::IpAddr, sync::Arc};
 
 use corral_common::DNS_PORT;
 use etherparse::{LaxNetSlice, LaxSlicedPacket};
-use rustix::net::{RecvFlags, recv};
-use tokio::io::{Interest, unix::AsyncFd};
 
 use super::names::Names;
 use crate::{
     audit::{Decision, Layer, Process, Recorder},
     policy::{Host, Refusal, Traffic},
-    sys::socket,
+    sys::{linux_abi, socket::PacketLog},
 };
 
 /// A netlink header, then netfilter's.
@@ -19,12 +17,12 @@ const HEADERS: usize = 20;
 
 pub fn protocol_name(number: u16) -> &'static str {
     match i32::from(number) {
-        libc::IPPROTO_TCP => "tcp",
-        libc::IPPROTO_UDP => "udp",
-        libc::IPPROTO_ICMP => "icmp",
-        libc::IPPROTO_ICMPV6 => "icmpv6",
-        libc::IPPROTO_SCTP => "sctp",
-        libc::IPPROTO_MPTCP => "mptcp",
+        linux_abi::IPPROTO_TCP => "tcp",
+        linux_abi::IPPROTO_UDP => "udp",
+        linux_abi::IPPROTO_ICMP => "icmp",
+        linux_abi::IPPROTO_ICMPV6 => "icmpv6",
+        linux_abi::IPPROTO_SCTP => "sctp",
+        linux_abi::IPPROTO_MPTCP => "mptcp",
         _ => "ip",
     }
 }
@@ -43,44 +41,41 @@ pub fn refusal(protocol: &str, host: &Host, port: u16) -> Refusal {
     }
 }
 
-pub(super) async fn log(recorder: Arc<Recorder>, names: Names, socket: AsyncFd<OwnedFd>) {
-    let mut message = vec![0; 4096];
-    let mut dropped = 0u32;
+pub(super) async fn log(recorder: Arc<Recorder>, names: Names, mut packets: PacketLog) {
     loop {
-        let receive = |socket: &OwnedFd| Ok(recv(socket, &mut message[..], RecvFlags::DONTWAIT)?.0);
-        // An error says that the buffer overflowed.
-        if let Ok(length) = socket.async_io(Interest::READABLE, receive).await {
-            let decision = match destination(&message[..length]) {
-                Some((protocol, address, port)) => {
-                    let host = names.host_at(address);
-                    Decision::blocked(
-                        Layer::Nftables,
-                        protocol,
-                        host.to_string().into(),
-                        port,
-                        refusal(protocol, &host, port),
-                    )
-                }
-                None => Decision::blocked(
-                    Layer::Nftables,
-                    "ip",
-                    "".into(),
-                    0,
-                    Refusal::new("the packet is malformed"),
-                ),
-            };
-            recorder.record(decision, &Process::default());
-        }
-        let total = socket::dropped_messages(&socket).unwrap_or(dropped);
-        if total != dropped {
-            recorder.record_lost(
-                Layer::Nftables,
-                "packets came faster than they could be reported",
-                total.wrapping_sub(dropped).into(),
-            );
-            dropped = total;
-        }
-        tokio::task::coop::consume_budget().await;
+        let (message, lost) = packets.next().await;
+        record(&recorder, &names, message, lost);
+    }
+}
+
+pub(super) fn record(recorder: &Arc<Recorder>, names: &Names, message: Option<&[u8]>, lost: u32) {
+    if let Some(message) = message {
+        let (protocol, host, port, refusal) = match destination(message) {
+            Some((protocol, address, port)) => {
+                let host = names.host_at(address);
+                (
+                    protocol,
+                    host.to_string(),
+                    port,
+                    refusal(protocol, &host, port),
+                )
+            }
+            None => (
+                "ip",
+                String::new(),
+                0,
+                Refusal::new("the packet is malformed"),
+            ),
+        };
+        let decision = Decision::blocked(Layer::Nftables, protocol, host.into(), port, refusal);
+        recorder.record(decision, &Process::default());
+    }
+    if lost > 0 {
+        recorder.record_lost(
+            Layer::Nftables,
+            "packets came faster than they could be reported",
+            lost.into(),
+        );
     }
 }
 
@@ -91,7 +86,7 @@ pub fn destination(message: &[u8]) -> Option<(&'static str, IpAddr, u16)> {
         let [a, b, c, d] = *attributes.first_chunk()?;
         let length = usize::from(u16::from_ne_bytes([a, b]));
         let value = attributes.get(4..length)?;
-        if i32::from(u16::from_ne_bytes([c, d])) == libc::NFULA_PAYLOAD {
+        if i32::from(u16::from_ne_bytes([c, d])) == linux_abi::NFULA_PAYLOAD {
             break LaxSlicedPacket::from_ip(value).ok()?;
         }
         attributes = attributes.get(length.next_multiple_of(4)..)?;

@@ -24,7 +24,7 @@ use crate::{
     },
     notify,
     settings::{config::Config, paths::Id},
-    sys::{files, process},
+    sys::{files, os},
 };
 
 pub struct Registry {
@@ -59,9 +59,7 @@ impl Registry {
                     return Ok(());
                 };
                 let registration: Registration = serde_json::from_str(&text)?;
-                if registration.boot == process::boot_id()?
-                    && registration.container.open().is_some()
-                {
+                if registration.boot == os::boot_id()? && registration.container.is_running() {
                     registry.start(registration, true)?;
                 }
                 Ok(())
@@ -179,7 +177,7 @@ impl Registry {
     ) -> Result<Attached> {
         let id = Id::try_from(registration.sandbox.clone()).map_err(anyhow::Error::msg)?;
         ensure!(
-            registration.container.open().is_some(),
+            registration.container.is_running(),
             "the sandbox's container has stopped; try again"
         );
         let handle = loop {

@@ -2,45 +2,40 @@
 //! netd has died. It ends with the container.
 
 use std::{
-    os::{
-        fd::{AsFd, OwnedFd},
-        unix::net::UnixStream,
-    },
     path::Path,
     sync::{Arc, Mutex},
     time::Duration,
 };
 
-use anyhow::{Context, Result, anyhow};
-use ipnet::IpNet;
+use anyhow::{Context, Result};
 use jiff::Timestamp;
 use tokio::{
     sync::{mpsc, oneshot, watch},
-    task::JoinSet,
     time::sleep,
 };
 
 use super::{
-    accept,
     authority::Leaves,
-    dns,
-    events::{self, Processes},
+    events::Processes,
+    link::Link,
     loader::{Loader, Update},
     names::Names,
-    packets,
     quota::Quota,
     sandbox::{Sandbox, Shared, View},
     upstream::Upstream,
 };
 use crate::{
     audit::{Decision, Layer, Process},
-    control::{netd, proxy::Registration, status::Layers},
+    control::{proxy::Registration, status::Layers},
+    engine::{Instance, Watch},
     policy::{Policy, Refusal},
     settings::paths::Id,
-    sys::{files, poll, process::ProcessId},
+    sys::files,
 };
 
 const RETRY_TIME: Duration = Duration::from_millis(200);
+/// There, each try starts a container.
+const VM_RETRY_TIME: Duration = Duration::from_secs(1);
 /// Timers stand still while the machine sleeps, and rules expire by the clock.
 const EXPIRY_CHECK: Duration = Duration::from_secs(5);
 /// For the kernel's last events to come through netd.
@@ -57,7 +52,7 @@ enum Command {
 #[derive(Clone)]
 pub struct Handle {
     pub sandbox: Arc<Sandbox>,
-    pub container: ProcessId,
+    pub container: Instance,
     commands: mpsc::UnboundedSender<Command>,
 }
 
@@ -106,9 +101,9 @@ pub fn spawn(
     registration: Registration,
     resumed: bool,
 ) -> Result<Handle> {
-    let container = registration.container;
-    let pidfd = container
-        .open()
+    let container = registration.container.clone();
+    let watch = container
+        .watch()
         .context("the sandbox's container has stopped; try again")?;
     files::create_private_folder(folder)?;
     let quota = Quota::new(shared.descriptors.clone());
@@ -161,7 +156,7 @@ pub fn spawn(
     std::thread::Builder::new()
         .name(id.to_string())
         .spawn(move || {
-            if let Err(error) = runtime.block_on(wiring.run(pidfd, &mut inbox)) {
+            if let Err(error) = runtime.block_on(wiring.run(watch, &mut inbox)) {
                 tracing::error!("{}: {error:#}", wiring.sandbox.id);
             }
             drop(wiring);
@@ -174,13 +169,6 @@ pub fn spawn(
         container,
         commands,
     })
-}
-
-/// Dropping it closes every socket in the gateway, and netd removes the veth.
-struct Link {
-    netd: netd::Client,
-    literals: Vec<IpNet>,
-    _tasks: JoinSet<()>,
 }
 
 struct Wiring {
@@ -197,10 +185,10 @@ struct Wiring {
 impl Wiring {
     async fn run(
         &mut self,
-        container: OwnedFd,
+        container: Watch,
         inbox: &mut mpsc::UnboundedReceiver<Command>,
     ) -> Result<()> {
-        let container = poll::register(container)?;
+        let mut ended = std::pin::pin!(container.ended());
         let mut retry_in = Duration::ZERO;
         loop {
             let expiry = self.sandbox.view().policy.changes_at();
@@ -216,13 +204,13 @@ impl Wiring {
             };
             let unwired = async {
                 match &self.link {
-                    Some(link) => link.netd.closed().await,
+                    Some(link) => link.closed().await,
                     None => std::future::pending().await,
                 }
             };
             tokio::select! {
                 biased;
-                _ = container.readable() => break,
+                ended = &mut ended => break ended?,
                 () = unwired => (self.link, retry_in) = (None, Duration::from_millis(20)),
                 command = inbox.recv() => match command {
                     Some(Command::Refresh(update, reply)) => drop(reply.send(self.refresh(update.map(|update| *update)).await)),
@@ -232,7 +220,7 @@ impl Wiring {
                     }
                     Some(Command::Layers(reply)) => {
                         if let Some(link) = &self.link {
-                            let _ = reply.send(link.netd.layers().await.unwrap_or_default());
+                            let _ = reply.send(link.layers().await.unwrap_or_default());
                         }
                     }
                     Some(Command::Stop) | None => break,
@@ -244,7 +232,7 @@ impl Wiring {
                 () = sleep(wait.unwrap_or_default()), if wait.is_some() => {
                     if let Err(error) = self.refresh(None).await {
                         tracing::debug!("{} has no link: {error:#}", self.sandbox.id);
-                        retry_in = RETRY_TIME;
+                        retry_in = self.registration.container.in_vm().map_or(RETRY_TIME, |_| VM_RETRY_TIME);
                     }
                 }
             }
@@ -255,10 +243,14 @@ impl Wiring {
 
     async fn settle(&self) {
         sleep(SETTLE_TIME).await;
+        if let Some(link) = &self.link {
+            link.flush().await;
+        }
         self.sandbox.processes.settled().await;
     }
 
     async fn refresh(&mut self, update: Option<Update>) -> Result<Vec<String>> {
+        let is_attaching = update.is_some();
         let (loader, current) = (
             self.loader.clone(),
             self.loaded.then(|| self.sandbox.view()),
@@ -285,94 +277,23 @@ impl Wiring {
             warnings.push(format!("only {most} address rules can be in force, and the rest stay blocked; join some into ranges"));
             literals.truncate(most);
         }
-        if literals != link.literals {
-            link.netd
-                .ask(&netd::Request::Literals(literals.clone()), &[])
-                .await?;
-            link.literals = literals;
-        }
+        link.set_literals(literals).await?;
+        warnings.extend(link.warning.clone().filter(|_| is_attaching));
         self.link = Some(link);
         Ok(warnings)
     }
 
     async fn wire(&mut self) -> Result<Link> {
-        let Registration {
-            container,
-            pool,
-            engine_socket,
-            ..
-        } = &self.registration;
-        let request = netd::Request::Wire {
-            container: *container,
-            pool: *pool,
-        };
-        let ask = async || {
-            let netd = netd::Client::connect()?;
-            let open = |path| {
-                UnixStream::connect(path).context(
-                    "cannot open Docker's socket. Start Docker, then run `corral proxy stop`",
-                )
-            };
-            let proof = engine_socket.as_ref().map(open).transpose()?;
-            let descriptors = netd
-                .ask(&request, proof.as_ref().map(AsFd::as_fd).as_slice())
-                .await?;
-            anyhow::Ok((netd, descriptors))
-        };
-        let mut asked = ask().await;
-        // netd may still be taking down the link of a proxy that has just ended.
-        for _ in 0..50 {
-            if !asked
-                .as_ref()
-                .is_err_and(|error| error.to_string().contains(netd::ALREADY_WIRED))
-            {
-                break;
-            }
-            sleep(Duration::from_millis(20)).await;
-            asked = ask().await;
-        }
-        let (netd, descriptors) = asked?;
-        let [listener, resolver, rejected, reports] = descriptors
-            .try_into()
-            .map_err(|_| anyhow!("netd sent the wrong descriptors"))?;
-        let resolver = std::net::UdpSocket::from(resolver);
-        resolver.set_nonblocking(true)?;
-
-        let (sandbox, mut tasks) = (&self.sandbox, JoinSet::new());
-        tasks.spawn(accept::serve(
-            sandbox.clone(),
-            tokio::net::TcpListener::from_std(listener.into())?,
-        ));
-        tasks.spawn(dns::serve(
-            sandbox.clone(),
-            tokio::net::UdpSocket::from_std(resolver)?,
-        ));
-        tasks.spawn(super::ssh_agent::serve(sandbox.clone()));
-        tasks.spawn(packets::log(
-            sandbox.recorder.clone(),
-            sandbox.names.clone(),
-            poll::register(rejected)?,
-        ));
-        let events = tokio::net::unix::pipe::Receiver::from_owned_fd(reports)?;
-        tasks.spawn(events::read(
-            sandbox.recorder.clone(),
-            sandbox.names.clone(),
-            sandbox.processes.clone(),
-            events,
-        ));
+        let link = Link::open(&self.sandbox, &self.registration).await?;
         if std::mem::replace(&mut self.keep_wired, true) {
             let gap = Refusal::new(
                 "gap: netd or the proxy was down, so the sandbox had no network and its attempts were not logged",
             );
-            sandbox.recorder.record(
+            self.sandbox.recorder.record(
                 Decision::blocked(Layer::Audit, "", "".into(), 0, gap),
                 &Process::default(),
             );
         }
-        Ok(Link {
-            netd,
-            literals: Vec::new(),
-            _tasks: tasks,
-        })
+        Ok(link)
     }
 }

@@ -171,7 +171,7 @@ pub fn plain_spec(sandbox: &Sandbox, name: String, image: String, mounts: Vec<Mo
         name,
         hostname: HOSTNAME.into(),
         image,
-        user: identity::user(),
+        user: identity::user(&sandbox.engine),
         mounts,
         private_folder: sandbox.place.state(),
         unlabelled: selinux_is_enforcing(),

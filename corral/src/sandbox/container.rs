@@ -11,14 +11,14 @@ use super::{
     keeper::{self, Keeper},
     network,
     options::{Options, Port},
-    sign_in, trust,
+    sign_in, trust, vm,
 };
 use crate::{
     control::keeper::{Charge, Request, Status},
     engine::{Container, Kind, limits::Meter},
     progress,
     settings::{config::Config, paths::xdg, sandbox::SandboxSettings},
-    sys::{files, process::ProcessId},
+    sys::files,
     workspace::{Layout, OffLimits, UserFolders},
 };
 
@@ -33,7 +33,7 @@ impl Sandbox {
             return self.join(keeper, &config).await;
         }
         self.admit()?;
-        network::require_netd().await?;
+        network::require_netd(&self.engine).await?;
         self.record()?;
         let options = Options::load(&self.place)?;
         let mut started = None;
@@ -51,7 +51,8 @@ impl Sandbox {
             let charge = running.context(
                 "the container ended as soon as it started. Its image needs /bin/sh and sleep",
             )?;
-            let pid = charge.process.pid;
+            let pid = charge.process.host_pid();
+            vm::check_shares(&self.engine, &id).await?;
             let keeper = Keeper::start(&self.place, charge).await?;
             keeper.publish(&options.publish).await?;
             let session = self.join(keeper, &config).await?;
@@ -59,7 +60,7 @@ impl Sandbox {
             if options.nvidia {
                 gpu::finish(&session, &self.place).await?;
             }
-            if is_new && Meter::memory(pid, &id).is_none() {
+            if is_new && pid.is_some_and(|pid| Meter::memory(pid, &id).is_none()) {
                 self.place.workspace().notify(
                     "This host cannot limit the sandbox's memory, and limits its tasks only by ulimit. Both take cgroup v2 and, for podman, a systemd login session.",
                 )?;
@@ -82,6 +83,7 @@ impl Sandbox {
         let found = Keeper::find(&self.place).await?;
         if let Some(keeper) = found.filter(|keeper| keeper.charge.engine == self.engine.kind.name())
         {
+            vm::check_same_engine(&self.engine, &keeper.charge.process)?;
             return Ok(Some(keeper));
         }
         match self
@@ -102,7 +104,7 @@ impl Sandbox {
         Some(Charge {
             folder: self.place.folder.clone(),
             engine: self.engine.kind.name().into(),
-            process: ProcessId::of(container.pid?).ok()?,
+            process: self.engine.instance(&container)?,
             container: container.id,
         })
     }
@@ -113,7 +115,7 @@ impl Sandbox {
         } = keeper.charge.clone();
         let connect = async {
             let link =
-                network::Link::attach(&self.place, &self.engine, process.pid, config.pool).await?;
+                network::Link::attach(&self.place, &self.engine, process, config.pool).await?;
             sign_in::prepare(&self.place, &link.attached.placeholders)?;
             trust::prepare(
                 &self.engine,
@@ -148,6 +150,8 @@ impl Sandbox {
     async fn provide(&self, config: &Config, options: &Options) -> Result<(String, bool)> {
         keeper::wait_for_end(&self.place).await?;
         let layout = self.open_workspace()?;
+        vm::check_options(&self.engine, options)?;
+        vm::check_letter_case(&self.engine, &layout)?;
         let blueprint = Blueprint::draw(&self.place, &layout, options, config)?;
         if let Some(container) = self.container().await? {
             if blueprint.fits(&container) {
@@ -190,6 +194,7 @@ impl Sandbox {
         let _lock = self.lock().await?;
         self.admit()?;
         let container = self.container().await?;
+        vm::check_options(&self.engine, options)?;
         if options.nvidia {
             gpu::Gpus::from_cdi()?;
         }

@@ -86,8 +86,17 @@ fn name_of(sandbox: &settings::paths::Id) -> String {
     format!("corral-{sandbox}")
 }
 
-pub(super) fn user() -> String {
-    format!("{}:{}", geteuid().as_raw(), getegid().as_raw())
+/// The ids inside that own the user's files. Docker Desktop for Linux shows those files as root's.
+pub(super) fn ids(engine: &Engine) -> (u32, u32) {
+    match engine.in_vm && engine.socket.ends_with(".docker/desktop/docker.sock") {
+        true => (0, 0),
+        false => (geteuid().as_raw(), getegid().as_raw()),
+    }
+}
+
+pub(super) fn user(engine: &Engine) -> String {
+    let (uid, gid) = ids(engine);
+    format!("{uid}:{gid}")
 }
 
 impl Sandbox {

@@ -35,11 +35,12 @@ impl GitShell {
 
     async fn open(&self) -> Result<Shell> {
         let variables = vec![("HOME".into(), HOME.into())];
-        Engine::find()?
+        let engine = Engine::find()?;
+        engine
             .shell(
                 &self.container,
                 Command {
-                    user: identity::user(),
+                    user: identity::user(&engine),
                     variables,
                     ..Command::default()
                 },
@@ -105,7 +106,7 @@ pub async fn reclaim(
     // -execdir follows no link that is swapped in meanwhile.
     let rest = format!(
         "-uid 0 -newerct @{since:.3} -execdir chown -h {} {{}} +",
-        identity::user()
+        identity::user(engine)
     );
     words.extend(rest.split(' ').map(String::from));
     engine

@@ -23,6 +23,7 @@ mod session;
 mod setup;
 mod sign_in;
 mod trust;
+mod vm;
 
 pub use blueprint::selinux_is_enforcing;
 pub use identity::{Sandbox, all, has_any_on};

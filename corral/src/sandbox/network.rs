@@ -8,21 +8,42 @@ use hyper_util::client::proxy::matcher::Matcher;
 use super::{Place, credentials};
 use crate::{
     control::{
+        helper::{Job, without_ebpf},
         netd::{self, Pool},
         proxy::{self, Attached, Client, Registration, Reply, Request, UpstreamProxy},
     },
-    engine::{Engine, Kind},
+    engine::{Engine, Instance, Kind},
+    progress::Progress,
     settings::paths::Paths,
-    sys::process::{self, ProcessId},
+    sys::os,
 };
 
 const RETRY_TIME: Duration = Duration::from_millis(200);
 
-pub async fn require_netd() -> Result<()> {
+pub async fn require_host_netd() -> Result<()> {
     netd::Client::connect()?
         .ask(&netd::Request::Hello, &[])
         .await
         .map(drop)
+}
+
+/// In a VM, readies what the proxy needs to start netd there.
+pub async fn require_netd(engine: &Engine) -> Result<()> {
+    if !engine.in_vm {
+        return require_host_netd().await;
+    }
+    engine.check_vm().await?;
+    let mut progress = None;
+    let start = || Progress::lines("Building corral's helper for Docker's VM");
+    let say = |line: &str| progress.get_or_insert_with(start).say(line);
+    engine.helper_image(say).await.map(drop)
+}
+
+/// Fails if the VM's kernel cannot enforce. Returns what to tell the user if it has no eBPF.
+pub async fn probe_vm(engine: &Engine) -> Result<Option<String>> {
+    require_netd(engine).await?;
+    let cause = Job::Probe.start(engine).await?.output().await?;
+    Ok((!cause.is_empty()).then(|| without_ebpf(&String::from_utf8_lossy(&cause))))
 }
 
 /// A sandbox with both kernel layers in place and its rules in force.
@@ -34,13 +55,17 @@ pub struct Link {
 }
 
 impl Link {
-    pub async fn attach(place: &Place, engine: &Engine, pid: u32, pool: Pool) -> Result<Self> {
+    pub async fn attach(
+        place: &Place,
+        engine: &Engine,
+        container: Instance,
+        pool: Pool,
+    ) -> Result<Self> {
         let registration = Registration {
             sandbox: place.sandbox.to_string(),
             project: place.project.to_string(),
-            container: ProcessId::of(pid)
-                .context("the container's process is not on this machine, or has ended")?,
-            boot: process::boot_id()?,
+            container,
+            boot: os::boot_id()?,
             pool,
             engine_socket: (engine.kind == Kind::Docker).then(|| engine.socket.clone()),
             remotes: place.remotes(),
@@ -62,7 +87,7 @@ impl Link {
     /// is given them again.
     pub async fn keep_up(&self) -> std::convert::Infallible {
         self.proxy.closed().await;
-        while self.registration.container.open().is_some() {
+        while self.registration.container.is_running() {
             // The keeper goes first, since its variables are the older ones.
             tokio::time::sleep(RETRY_TIME).await;
             if let Ok((proxy, _)) = attach(&self.folder, &self.registration).await {

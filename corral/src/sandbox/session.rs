@@ -49,7 +49,7 @@ impl Session {
         let (user, name, home) = if as_root {
             ("0:0".into(), "root", "/root")
         } else {
-            (identity::user(), "agent", HOME)
+            (identity::user(&self.engine), "agent", HOME)
         };
         let fixed = [("HOME", home), ("USER", name)]
             .into_iter()
@@ -81,7 +81,7 @@ impl Session {
             never = self.keeper.keep_up() => match never {},
         };
         let settle = async {
-            if command.user != identity::user() {
+            if command.user != identity::user(&self.engine) {
                 inside::reclaim(&self.engine, &self.container, &self.keeper.place, &[]).await?;
             }
             self.keeper.ask(&Request::Settle).await
@@ -91,7 +91,7 @@ impl Session {
             _ = tokio::signal::ctrl_c() => Ok(()),
         };
         if let Err(error) = settled.or_else(|error| {
-            if self.keeper.charge.process.open().is_some() {
+            if self.keeper.charge.process.is_running() {
                 Err(error)
             } else {
                 Ok(())

@@ -2,7 +2,6 @@
 
 use anyhow::{Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine as _};
-use rustix::process::{getegid, geteuid};
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 
 use super::{Place, java_store};
@@ -70,9 +69,10 @@ pub async fn prepare(
     if files::read_if_present(&marker)?.as_ref() == Some(&done) {
         return Ok(());
     }
+    let (uid, gid) = super::identity::ids(engine);
     let (uid, gid, sudo) = (
-        geteuid().as_raw().to_string(),
-        getegid().as_raw().to_string(),
+        uid.to_string(),
+        gid.to_string(),
         (engine.kind == Kind::Podman).to_string(),
     );
     let words = [

@@ -44,7 +44,6 @@ impl SandboxSettings {
     pub fn load(paths: &Paths, project: &Id) -> Result<Self> {
         let [global, own] = [None, Some(project)].map(|scope| read(paths, scope));
         let (global, own) = (global?, own?);
-        let machine = rustix::system::sysinfo();
         let mut variables = global.env;
         variables.extend(own.env);
         Ok(Self {
@@ -55,9 +54,10 @@ impl SandboxSettings {
                 .collect(),
             packages: &global.packages | &own.packages,
             tasks: own.tasks.or(global.tasks).unwrap_or(DEFAULT_TASKS),
-            memory: own.memory.or(global.memory).unwrap_or(Size(
-                (machine.totalram * u64::from(machine.mem_unit) / 2) >> 20 << 20,
-            )),
+            memory: own
+                .memory
+                .or(global.memory)
+                .unwrap_or(Size((crate::sys::memory::total() / 2) >> 20 << 20)),
         })
     }
 

@@ -22,21 +22,10 @@ pub fn spawn(command: &mut Command, log: &Path) -> io::Result<Child> {
         .stdout(Stdio::null())
         .stderr(log);
     let detach = || {
-        // An inherited pipe would keep whoever reads it waiting for as long as the daemon lives.
-        // SAFETY: this only sets a flag on descriptors.
-        unsafe {
-            libc::syscall(
-                libc::SYS_close_range,
-                3,
-                u32::MAX,
-                libc::CLOSE_RANGE_CLOEXEC,
-            )
-        };
-        // The allocator's choice for corral would otherwise pass on to podman's containers.
-        let _ = rustix::thread::disable_transparent_huge_pages(false);
+        super::os::shed_inheritance();
         Ok(rustix::process::setsid().map(drop)?)
     };
-    // SAFETY: `detach` makes three system calls and allocates nothing.
+    // SAFETY: `detach` only makes system calls, and allocates nothing.
     unsafe { command.pre_exec(detach) }.spawn()
 }
 

@@ -1,12 +1,21 @@
 //! Naming a process in a way that a reused pid cannot fool.
 
-use std::{fs, io, os::fd::OwnedFd};
-
-use rustix::{
-    event::{PollFd, PollFlags, Timespec, poll},
-    process::{Pid, PidfdFlags, pidfd_open},
+use std::{
+    fs::{self, File},
+    io::{self, Read},
+    os::fd::OwnedFd,
 };
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::{Deserialize, Serialize};
+
+const COMMAND_BYTES: u64 = 1024;
+
+/// Who is at the other end of a Unix socket.
+pub struct Peer {
+    pub uid: rustix::process::Uid,
+    pub pid: u32,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -33,8 +42,7 @@ impl ProcessId {
 
     /// A pidfd, if the process is still the one named and still runs.
     pub fn open(self) -> Option<OwnedFd> {
-        let pid = Pid::from_raw(self.pid.try_into().ok()?)?;
-        let pidfd = pidfd_open(pid, PidfdFlags::empty()).ok()?;
+        let pidfd = super::os::pidfd(self.pid)?;
         (Self::of(self.pid).ok()? == self && is_running(&pidfd)).then_some(pidfd)
     }
 }
@@ -46,9 +54,26 @@ pub fn is_running(pidfd: &OwnedFd) -> bool {
     ) == Ok(0)
 }
 
-/// Changes at every boot, when pids and start times begin again.
-pub fn boot_id() -> io::Result<String> {
-    Ok(fs::read_to_string("/proc/sys/kernel/random/boot_id")?
-        .trim()
-        .into())
+/// A name or command line as the kernel gives it.
+pub fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes)
+        .trim_end_matches(['\0', '\n'])
+        .to_owned()
+}
+
+/// The name and command line of the process that has this thread, while it still runs.
+pub fn describe(pid: u32, thread: u32, thread_name: &[u8]) -> Option<(String, String)> {
+    let thread_name = text(thread_name);
+    let name = text(&fs::read(format!("/proc/{pid}/comm")).ok()?);
+    // Otherwise the pid has passed to another process.
+    (name == thread_name
+        || text(&fs::read(format!("/proc/{pid}/task/{thread}/comm")).ok()?) == thread_name)
+        .then_some(())?;
+    let mut arguments = Vec::new();
+    File::open(format!("/proc/{pid}/cmdline"))
+        .ok()?
+        .take(COMMAND_BYTES)
+        .read_to_end(&mut arguments)
+        .ok()?;
+    Some((name, text(&arguments)))
 }

@@ -1,93 +1,18 @@
-//! Socket options and plain-data types that the safe crates lack.
+//! What sockets need beyond tokio.
 
 use std::{
     io,
-    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    net::Ipv4Addr,
     os::fd::{AsFd, AsRawFd, OwnedFd},
 };
 
-use bytemuck::Pod;
-use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
+use rustix::net::{RecvFlags, recv, sockopt};
+use tokio::{
+    io::{Interest, unix::AsyncFd},
+    net::{TcpListener, TcpStream},
+};
 
-use super::namespace::checked;
-
-/// Lets plain data be a key or value of an eBPF map.
-#[repr(transparent)]
-#[derive(Clone, Copy)]
-pub struct Plain<T>(pub T);
-
-// SAFETY: bytemuck's `Pod` promises all that aya's does.
-unsafe impl<T: Pod> aya::Pod for Plain<T> {}
-
-fn option<T: Pod>(socket: impl AsFd, name: i32) -> io::Result<T> {
-    let mut value = T::zeroed();
-    let mut length = size_of::<T>() as libc::socklen_t;
-    let (socket, into) = (socket.as_fd().as_raw_fd(), (&raw mut value).cast());
-    // SAFETY: the kernel writes at most `length` bytes, and any bytes are a valid `T`.
-    checked(unsafe { libc::getsockopt(socket, libc::SOL_SOCKET, name, into, &raw mut length) })?;
-    Ok(value)
-}
-
-/// The number by which eBPF programs know the calling thread's network namespace.
-pub fn namespace_cookie() -> io::Result<u64> {
-    const SO_NETNS_COOKIE: i32 = 71;
-    option(
-        net::socket_with(
-            AddressFamily::UNIX,
-            SocketType::DGRAM,
-            SocketFlags::CLOEXEC,
-            None,
-        )?,
-        SO_NETNS_COOKIE,
-    )
-}
-
-/// How many messages the kernel has dropped because the socket's buffer was full.
-pub fn dropped_messages(socket: impl AsFd) -> io::Result<u32> {
-    const SO_MEMINFO: i32 = 55;
-    Ok(option::<[u32; 9]>(socket, SO_MEMINFO)?[libc::SK_MEMINFO_DROPS as usize])
-}
-
-/// A TCP listener for connections that tproxy steers to it, whatever their address.
-pub fn transparent_listener(port: u16) -> io::Result<OwnedFd> {
-    let open = |family| {
-        net::socket_with(
-            family,
-            SocketType::STREAM,
-            SocketFlags::CLOEXEC | SocketFlags::NONBLOCK,
-            None,
-        )
-    };
-    let (socket, address) = match open(AddressFamily::INET6) {
-        Ok(socket) => {
-            sockopt::set_ipv6_v6only(&socket, false)?;
-            (socket, SocketAddr::from((Ipv6Addr::UNSPECIFIED, port)))
-        }
-        Err(rustix::io::Errno::AFNOSUPPORT) => (
-            open(AddressFamily::INET)?,
-            (Ipv4Addr::UNSPECIFIED, port).into(),
-        ),
-        Err(error) => return Err(error.into()),
-    };
-    // One flag serves both families.
-    let on: i32 = 1;
-    // SAFETY: the length is that of `on`.
-    checked(unsafe {
-        libc::setsockopt(
-            socket.as_raw_fd(),
-            libc::SOL_IP,
-            libc::IP_TRANSPARENT,
-            (&raw const on).cast(),
-            4,
-        )
-    })?;
-    // Accepted sockets inherit these. The link loses nothing, so pacing it only costs timers.
-    sockopt::set_tcp_nodelay(&socket, true)?;
-    let _ = sockopt::set_tcp_congestion(&socket, "reno");
-    net::bind(&socket, &address)?;
-    net::listen(&socket, 4096)?;
-    Ok(socket)
-}
+use super::{os, poll};
 
 /// Makes closing the socket send a reset, so that the peer sees a failure and not a clean end.
 pub fn reset_on_close(socket: impl AsFd, reset: bool) {
@@ -95,12 +20,45 @@ pub fn reset_on_close(socket: impl AsFd, reset: bool) {
     let _ = sockopt::set_socket_linger(socket, reset.then_some(std::time::Duration::ZERO));
 }
 
-/// Has the kernel report the socket as readable only once it holds this many bytes, or has ended.
-/// Only Linux looks again when the number is lowered, so elsewhere this does nothing.
-pub fn wake_at(socket: impl AsFd, bytes: i32) {
-    if cfg!(target_os = "linux") {
-        let (socket, value) = (socket.as_fd().as_raw_fd(), (&raw const bytes).cast());
-        // SAFETY: the length is that of `bytes`. The call cannot fail on a socket.
-        unsafe { libc::setsockopt(socket, libc::SOL_SOCKET, libc::SO_RCVLOWAT, value, 4) };
+/// Both ends of one connection over loopback. Unlike a Unix pair, it can tell a reset from an end.
+pub async fn tcp_pair() -> io::Result<(TcpStream, TcpStream)> {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+    let dialled = TcpStream::connect(listener.local_addr()?).await?;
+    loop {
+        let (accepted, peer) = listener.accept().await?;
+        // Another program may have found the port in this instant.
+        if peer == dialled.local_addr()? {
+            dialled.set_nodelay(true)?;
+            accepted.set_nodelay(true)?;
+            return Ok((dialled, accepted));
+        }
+    }
+}
+
+/// The socket on which nftables logs the packets that it rejects.
+pub struct PacketLog {
+    socket: AsyncFd<OwnedFd>,
+    message: Vec<u8>,
+    dropped: u32,
+}
+
+impl PacketLog {
+    pub fn new(socket: OwnedFd) -> io::Result<Self> {
+        Ok(Self {
+            socket: poll::register(socket)?,
+            message: vec![0; 4096],
+            dropped: 0,
+        })
+    }
+
+    /// The next message, unless the buffer overflowed, and how many were lost since the last call.
+    pub async fn next(&mut self) -> (Option<&[u8]>, u32) {
+        tokio::task::coop::consume_budget().await;
+        let receive =
+            |socket: &OwnedFd| Ok(recv(socket, &mut self.message[..], RecvFlags::DONTWAIT)?.0);
+        let length = self.socket.async_io(Interest::READABLE, receive).await;
+        let total = os::dropped_messages(&self.socket).unwrap_or(self.dropped);
+        let lost = total.wrapping_sub(std::mem::replace(&mut self.dropped, total));
+        (length.ok().map(|length| &self.message[..length]), lost)
     }
 }

@@ -8,8 +8,10 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, RenameFlags, ResolveFlags, Stat};
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, RenameFlags, Stat};
 use rustix::io::Errno;
+
+use crate::sys::os;
 
 pub struct Dir(OwnedFd);
 
@@ -37,14 +39,7 @@ impl Dir {
         } else {
             path
         };
-        let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
-        Ok(fs::openat2(
-            self,
-            path,
-            flags | OFlags::CLOEXEC,
-            Mode::empty(),
-            resolve,
-        )?)
+        os::open_beneath(self, path, flags | OFlags::CLOEXEC)
     }
 
     pub fn sub(&self, path: impl AsRef<Path>) -> io::Result<Self> {
@@ -117,7 +112,7 @@ impl Dir {
     }
 
     /// Replaces whatever is at `name`, other than a folder, with a new file.
-    pub fn write(&self, name: &OsStr, bytes: &[u8], mode: u32) -> io::Result<()> {
+    pub fn write(&self, name: &OsStr, bytes: &[u8], mode: fs::RawMode) -> io::Result<()> {
         self.unlink(name)?;
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         File::from(fs::openat(self, name, flags, Mode::from(mode & 0o777))?).write_all(bytes)

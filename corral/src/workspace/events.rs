@@ -7,8 +7,8 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use crate::sys::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use anyhow::{Context, Result};
-use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::io::Errno;
 
 /// More than the kernel queues by default, so that one call sees all that came before it.

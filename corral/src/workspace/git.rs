@@ -2,15 +2,15 @@
 
 use std::env;
 use std::ffi::{OsStr, OsString};
-use std::fs::File;
 use std::io::{Seek, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
 use anyhow::{Context, Result, ensure};
-use rustix::fs::{MemfdFlags, memfd_create};
-use rustix::process::{Pid, Resource, Rlimit, prlimit};
+use rustix::process::Resource;
+
+use crate::sys::os;
 
 const MAX_MEMORY_BYTES: u64 = 4 << 30;
 const MAX_CPU_SECONDS: u64 = 600;
@@ -147,33 +147,23 @@ fn search_path(workspace: &Path) -> OsString {
 }
 
 pub fn feed(command: &mut Command, input: impl AsRef<[u8]>) -> Result<Vec<u8>> {
-    let mut file = File::from(memfd_create("input", MemfdFlags::CLOEXEC)?);
+    let mut file = os::nameless_file()?;
     file.write_all(input.as_ref())?;
     file.rewind()?;
     output(command.stdin(file))
 }
 
 pub fn output(command: &mut Command) -> Result<Vec<u8>> {
-    let git = command
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped())
-        .spawn();
-    let git = git.context("cannot run git; install it (sudo apt install git)")?;
     // A few small objects from the sandbox can describe an enormous tree.
-    for (resource, limit) in [
+    let limits = [
         (Resource::Data, MAX_MEMORY_BYTES),
         (Resource::Cpu, MAX_CPU_SECONDS),
-    ] {
-        prlimit(
-            Some(Pid::from_child(&git)),
-            resource,
-            Rlimit {
-                current: Some(limit),
-                maximum: Some(limit),
-            },
-        )
-        .ok();
-    }
+    ];
+    let git = os::spawn_limited(
+        command.stdout(Stdio::piped()).stderr(Stdio::piped()),
+        limits,
+    );
+    let git = git.context("cannot run git; install it (sudo apt install git)")?;
     let Output {
         status,
         stdout,

@@ -3,18 +3,18 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
+use crate::sys::inotify::{ReadFlags, WatchFlags};
 use anyhow::Result;
-use rustix::fs::inotify::{ReadFlags, WatchFlags};
 use rustix::fs::{Access, OFlags};
 
 use super::beneath::{Dir, trace};
 use super::events::Events;
 use super::layout::{Layout, Repository};
 use super::{disarm, git, relied_on};
+use crate::sys::os;
 
 const TELLING_NAMES: [&str; 5] = [".git", "HEAD", "objects", "refs", "commondir"];
 
@@ -55,11 +55,7 @@ impl Guard {
             .covered()
             .chain(layout.pinned())
             .chain([PathBuf::new()]);
-        let hold = |path: PathBuf| {
-            root.resolve(&path, OFlags::PATH)
-                .ok()
-                .map(|held| (path, held))
-        };
+        let hold = |path: PathBuf| root.resolve(&path, os::HOLD).ok().map(|held| (path, held));
         Ok(Self {
             root_path: layout.root.clone(),
             covered: layout.covered().collect(),
@@ -182,10 +178,10 @@ impl Guard {
     pub fn unmounted(&self) -> Vec<PathBuf> {
         let intact = |path: &Path, held: &OwnedFd| {
             let (now, then) = (
-                self.root_path.join(path).symlink_metadata(),
+                rustix::fs::lstat(self.root_path.join(path)),
                 rustix::fs::fstat(held),
             );
-            matches!((now, then), (Ok(now), Ok(then)) if (now.dev(), now.ino()) == (then.st_dev, then.st_ino))
+            matches!((now, then), (Ok(now), Ok(then)) if (now.st_dev, now.st_ino) == (then.st_dev, then.st_ino))
         };
         let lost = self
             .anchors
@@ -263,7 +259,7 @@ impl Guard {
         let mut above = PathBuf::new();
         for name in [Path::new("").as_os_str()].into_iter().chain(path) {
             above.push(name);
-            if let Ok(held) = self.root.resolve(&above, OFlags::PATH | OFlags::DIRECTORY) {
+            if let Ok(held) = self.root.resolve(&above, os::HOLD | OFlags::DIRECTORY) {
                 open_up(&held, 0o500);
             }
         }
@@ -362,12 +358,5 @@ fn is_gone(error: &io::Error) -> bool {
 
 /// Gives the owner `bits` on a folder, if it is ours.
 fn open_up(folder: &impl AsFd, bits: u32) {
-    let handle = format!("/proc/self/fd/{}", folder.as_fd().as_raw_fd());
-    if let Some(mode) = std::fs::metadata(&handle)
-        .ok()
-        .map(|meta| meta.mode())
-        .filter(|mode| mode & bits != bits)
-    {
-        std::fs::set_permissions(handle, PermissionsExt::from_mode(mode | bits)).ok();
-    }
+    os::add_permissions(folder, bits).ok();
 }

@@ -4,8 +4,8 @@ use std::collections::{BTreeSet, HashMap};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::PathBuf;
 
+use crate::sys::inotify::{ReadFlags, WatchFlags};
 use anyhow::Result;
-use rustix::fs::inotify::{ReadFlags, WatchFlags};
 
 use super::Workspace;
 use super::beneath::Dir;

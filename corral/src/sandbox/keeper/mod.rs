@@ -53,7 +53,7 @@ pub async fn status(place: &Place) -> Result<Option<Status>> {
         return Ok(None);
     };
     let status = client.ask(&Request::Hello).await?;
-    Ok(status.filter(|status| status.charge.process.open().is_some()))
+    Ok(status.filter(|status| status.charge.process.is_running()))
 }
 
 impl Keeper {
@@ -83,7 +83,7 @@ impl Keeper {
                 child.map(|mut child| std::thread::spawn(move || child.wait()));
                 return Ok(client);
             }
-            if self.charge.process.open().is_none() {
+            if !self.charge.process.is_running() {
                 wait_for_end(&self.place).await?;
                 bail!("the sandbox has stopped");
             }
@@ -105,6 +105,10 @@ impl Keeper {
                         .arg("keep")
                         .arg(serde_json::to_string(&self.charge)?)
                         .env("CORRAL_ENGINE", &self.charge.engine);
+                    if let Some(vm) = self.charge.process.in_vm() {
+                        // The user may choose another context while the sandbox runs.
+                        command.env("DOCKER_HOST", format!("unix://{}", vm.socket.display()));
+                    }
                     child = Some(
                         daemon::spawn(&mut command, &log)
                             .context("cannot start the sandbox's keeper")?,

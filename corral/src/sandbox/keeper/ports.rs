@@ -5,7 +5,7 @@ use std::{
     net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener},
     os::{fd::AsFd, unix::net::UnixStream},
     path::PathBuf,
-    sync::Mutex,
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
@@ -17,8 +17,9 @@ use tokio::{
 };
 
 use crate::{
-    control::{keeper::Charge, netd},
-    engine::{Engine, Kind},
+    control::{helper::Job, keeper::Charge, netd},
+    engine::{Engine, InVm, Instance, Kind},
+    relay::Opener,
     sandbox::Place,
     sys::{files, process::ProcessId},
 };
@@ -28,13 +29,23 @@ const BUFFER: usize = 64 << 10;
 
 pub struct Ports {
     record: PathBuf,
+    container: Instance,
     target: Target,
     /// The host's port and its relay, by the port inside.
     open: Mutex<BTreeMap<u16, (u16, AbortHandle)>>,
 }
 
 #[derive(Clone)]
-struct Target {
+enum Target {
+    Host(OnHost),
+    Vm(InVm, Arc<Helper>),
+}
+
+/// The way to the sandbox's loopback in a VM, and the task that carries it. A connection starts it.
+type Helper = tokio::sync::Mutex<Option<(Opener, AbortHandle)>>;
+
+#[derive(Clone)]
+struct OnHost {
     container: ProcessId,
     /// netd asks for proof of access to a rootful engine.
     engine_socket: Option<PathBuf>,
@@ -43,22 +54,26 @@ struct Target {
 /// For the keeper that follows one that died. It means nothing once the container has stopped.
 #[derive(Serialize, Deserialize)]
 struct Record {
-    container: ProcessId,
+    container: Instance,
     ports: BTreeMap<u16, u16>,
 }
 
 impl Ports {
     pub fn resume(place: &Place, charge: &Charge) -> Result<Self> {
-        let engine_socket = (charge.engine == Kind::Docker.name())
-            .then(Engine::find)
-            .transpose()?
-            .map(|engine| engine.socket);
+        let target = match &charge.process {
+            Instance::Host(container) => Target::Host(OnHost {
+                container: *container,
+                engine_socket: (charge.engine == Kind::Docker.name())
+                    .then(Engine::find)
+                    .transpose()?
+                    .map(|engine| engine.socket),
+            }),
+            Instance::Vm(container) => Target::Vm(container.clone(), Arc::default()),
+        };
         let ports = Self {
             record: place.state().join("ports.json"),
-            target: Target {
-                container: charge.process,
-                engine_socket,
-            },
+            container: charge.process.clone(),
+            target,
             open: Mutex::default(),
         };
         let record = files::read_if_present(&ports.record)?
@@ -120,7 +135,7 @@ impl Ports {
 
     fn save(&self) -> Result<()> {
         let record = Record {
-            container: self.target.container,
+            container: self.container.clone(),
             ports: self.list(),
         };
         files::write_private(&self.record, &serde_json::to_vec(&record)?)
@@ -142,6 +157,12 @@ async fn accept(listener: tokio::net::TcpListener, target: Target, port: u16) {
 }
 
 async fn relay(mut client: TcpStream, target: Target, port: u16) -> Result<()> {
+    let target = match target {
+        Target::Host(target) => target,
+        Target::Vm(container, helper) => {
+            return relay_into_vm(client, &container, &helper, port).await;
+        }
+    };
     let mut server = match target.connect(Ipv4Addr::LOCALHOST.into(), port).await {
         Ok(server) => server,
         // Node.js takes "localhost" to mean ::1.
@@ -153,7 +174,35 @@ async fn relay(mut client: TcpStream, target: Target, port: u16) -> Result<()> {
     Ok(())
 }
 
-impl Target {
+async fn relay_into_vm(
+    client: TcpStream,
+    container: &InVm,
+    helper: &Helper,
+    port: u16,
+) -> Result<()> {
+    let mut helper = helper.lock().await;
+    let (opener, transport) = match helper
+        .take()
+        .filter(|(_, transport)| !transport.is_finished())
+    {
+        Some(running) => running,
+        None => {
+            let job = Job::Ports {
+                container: container.id.clone(),
+            };
+            let (opener, transport) =
+                Opener::over(job.start(&container.engine()?).await?.streams).await?;
+            (opener, tokio::spawn(transport).abort_handle())
+        }
+    };
+    *helper = Some((opener.clone(), transport));
+    drop(helper);
+    client.set_nodelay(true)?;
+    opener.open(port).await?.carry(client).await;
+    Ok(())
+}
+
+impl OnHost {
     async fn connect(&self, address: IpAddr, port: u16) -> Result<TcpStream> {
         let proof = self
             .engine_socket

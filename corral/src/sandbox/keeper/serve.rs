@@ -41,7 +41,7 @@ struct Parts {
 pub async fn run(charge: Charge) -> Result<()> {
     let place = Place::of(Paths::from_environment()?, charge.folder.clone());
     let lock = files::open_lock(&super::lock_path(&place))?;
-    let Some(container) = charge.process.open().filter(|_| lock.try_lock().is_ok()) else {
+    let Some(container) = charge.process.watch().filter(|_| lock.try_lock().is_ok()) else {
         return Ok(());
     };
     privilege::raise_open_files()?;
@@ -50,7 +50,7 @@ pub async fn run(charge: Charge) -> Result<()> {
         .layout()?
         .context("the record of the workspace is missing; run `corral rm`")?;
     let parts = Arc::new(Parts {
-        warden: Mutex::new(Warden::new(&place, &layout, &charge)?),
+        warden: Mutex::new(Warden::new(&place, &layout, &charge).await?),
         syncer: Mutex::new(Syncer::new(&workspace, &layout, &charge)?),
         ports: Ports::resume(&place, &charge)?,
         display: x11::Relay::start(&place)?,
@@ -76,10 +76,10 @@ pub async fn run(charge: Charge) -> Result<()> {
     });
 
     let reviver = tokio::spawn(network::revive_proxy(place));
-    let container = crate::sys::poll::register(container)?;
+    let mut ended = std::pin::pin!(container.ended());
     loop {
         tokio::select! {
-            _ = container.readable() => break,
+            ended = &mut ended => break ended?,
             accepted = listener.accept() => match accepted {
                 Ok(channel) => drop(tokio::spawn(converse(channel, parts.clone()))),
                 Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,

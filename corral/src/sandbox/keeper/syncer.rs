@@ -80,7 +80,7 @@ impl Syncer {
                     pause,
                 },
             );
-            if awaited && self.charge.process.open().is_some() {
+            if awaited && self.charge.process.is_running() {
                 let folder = self.layout.root.join(&self.layout.repositories[at].path);
                 let _ = self.workspace.notify(&format!(
                     "Commits are not crossing in {}, and none is lost: {error:#}",
@@ -91,7 +91,7 @@ impl Syncer {
     }
 
     fn round(&self, at: usize) -> Result<()> {
-        if self.charge.process.open().is_none() {
+        if !self.charge.process.is_running() {
             return Ok(());
         }
         let repository = &self.layout.repositories[at];

@@ -7,14 +7,14 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use rustix::process::{Signal, pidfd_send_signal};
 use tokio::runtime::Handle;
 
 use crate::{
-    control::keeper::Charge,
-    engine::{Engine, limits::Meter},
+    control::{helper::Job, keeper::Charge},
+    engine::{Engine, Instance, Watch, limits::Meter},
     sandbox::{Place, inside},
     settings::sandbox::Size,
+    sys::{files, os},
     workspace::{Findings, Guard, Layout, Workspace},
 };
 
@@ -39,23 +39,50 @@ impl AsFd for Warden {
 
 /// At once, by a signal where that is permitted.
 pub fn stop(workspace: &Workspace, charge: &Charge, why: &str) {
-    let Some(container) = charge.process.open() else {
+    let Some(container) = charge.process.watch() else {
         return;
     };
     // Told first, so that a command which ends with the sandbox finds the reason.
     let _ = workspace.notify(&format!(
         "The sandbox was stopped: {why}. The next command starts it again."
     ));
-    if pidfd_send_signal(container, Signal::KILL).is_err() {
+    let signalled = match container {
+        Watch::Host(pidfd) => os::kill(pidfd).is_ok(),
+        Watch::Vm(_) => false,
+    };
+    if !signalled {
         let kill = || Handle::current().block_on(Engine::find()?.kill(&charge.container));
         kill().unwrap_or_else(|error| tracing::error!("cannot stop the sandbox: {error:#}"));
     }
 }
 
+async fn missing_mounts(
+    place: &Place,
+    layout: &Layout,
+    container: &Instance,
+) -> Result<Vec<PathBuf>> {
+    let mountinfo = match container {
+        Instance::Host(process) => std::fs::read(format!("/proc/{}/mountinfo", process.pid))?,
+        Instance::Vm(vm) => {
+            // Looking takes a container there, and the first keeper starts along with the mounts.
+            let (record, this_run) = (place.state().join("kept.json"), serde_json::to_string(vm)?);
+            if files::read_if_present(&record)?.as_ref() != Some(&this_run) {
+                return files::write_private(&record, this_run.as_bytes()).map(|()| Vec::new());
+            }
+            let job = Job::Mounts {
+                container: vm.id.clone(),
+                pid: vm.pid,
+            };
+            job.start(&vm.engine()?).await?.output().await?
+        }
+    };
+    Ok(layout.missing_from(&mountinfo))
+}
+
 impl Warden {
-    pub fn new(place: &Place, layout: &Layout, charge: &Charge) -> Result<Self> {
-        let (pid, id) = (charge.process.pid, &charge.container);
-        let tasks = Meter::tasks(pid, id).map(|meter| {
+    pub async fn new(place: &Place, layout: &Layout, charge: &Charge) -> Result<Self> {
+        let (pid, id) = (charge.process.host_pid(), &charge.container);
+        let tasks = pid.and_then(|pid| Meter::tasks(pid, id)).map(|meter| {
             (
                 format!(
                     "The sandbox hit its limit of {} tasks. To raise it: corral init --tasks N",
@@ -64,13 +91,13 @@ impl Warden {
                 meter,
             )
         });
-        let memory = Meter::memory(pid, id).map(|meter| {
+        let memory = pid.and_then(|pid| Meter::memory(pid, id)).map(|meter| {
             let limit = Size(meter.limit);
             (format!("A process was killed at the sandbox's memory limit of {limit}. To raise it: corral init --memory SIZE"), meter)
         });
         Ok(Self {
             guard: Guard::new(layout)?,
-            missing: layout.missing_from(&std::fs::read(format!("/proc/{pid}/mountinfo"))?),
+            missing: missing_mounts(place, layout, &charge.process).await?,
             meters: tasks
                 .into_iter()
                 .chain(memory)

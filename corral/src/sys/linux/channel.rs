@@ -11,9 +11,11 @@ use std::{
 use rustix::net::{
     self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags,
     SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
-    UCred,
 };
 use tokio::io::{Interest, unix::AsyncFd};
+
+use super::os;
+use crate::sys::{files, poll, process::Peer};
 
 pub const MAX_MESSAGE: usize = 64 * 1024;
 const MAX_DESCRIPTORS: usize = 4;
@@ -48,10 +50,10 @@ fn with_address(
 impl Listener {
     /// Replaces whatever is at `path`; the caller holds the lock that makes this safe.
     pub fn bind(path: &Path) -> io::Result<Self> {
-        super::files::remove_if_present(path)?;
+        files::remove_if_present(path)?;
         let socket = with_address(path, |socket, address| net::bind(socket, address))?;
         net::listen(&socket, 1024)?;
-        Ok(Self(super::poll::register(socket)?))
+        Ok(Self(poll::register(socket)?))
     }
 
     pub async fn accept(&self) -> io::Result<Channel> {
@@ -68,7 +70,7 @@ impl Channel {
     }
 
     pub fn from_descriptor(socket: OwnedFd) -> io::Result<Self> {
-        Ok(Self(super::poll::register(socket)?))
+        Ok(Self(poll::register(socket)?))
     }
 
     /// For moving the channel to another runtime.
@@ -76,8 +78,13 @@ impl Channel {
         self.0.into_inner()
     }
 
-    pub fn peer(&self) -> io::Result<UCred> {
-        Ok(net::sockopt::socket_peercred(&self.0)?)
+    pub fn peer(&self) -> io::Result<Peer> {
+        os::peer(&self.0)
+    }
+
+    pub fn pair() -> io::Result<(Self, Self)> {
+        let (near, far) = net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, FLAGS, None)?;
+        Ok((Self::from_descriptor(near)?, Self::from_descriptor(far)?))
     }
 
     pub async fn send(&self, message: &[u8], descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {

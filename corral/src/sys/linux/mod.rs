@@ -1,0 +1,14 @@
+//! Linux. `macos/` has its own `channel`, `inotify`, `os` and `splice`; only netd needs the rest.
+
+pub mod bpf;
+pub mod capabilities;
+pub mod cgroup;
+pub mod channel;
+pub mod libraries;
+pub mod namespace;
+pub mod nft;
+pub mod os;
+pub mod socket_options;
+pub mod splice;
+
+pub use rustix::fs::inotify;

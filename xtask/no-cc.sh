@@ -1,0 +1,6 @@
+#!/bin/sh
+# Stands in for a C compiler in `cargo xtask cross`: it makes the output file, and leaves it empty.
+while [ $# -gt 1 ]; do
+    if [ "$1" = -o ]; then : >"$2"; fi
+    shift
+done
