@@ -27,7 +27,7 @@ macro_rules! lab_test {
         $(#[$attribute:meta])*
         fn $name:ident($lab:ident $(, packages = $packages:expr)?) $body:block
     )+) => {$(
-        fn $name(engine: $crate::Engine) {
+        pub fn $name(engine: $crate::Engine) {
             let packages: &[&[&str]] = &[$($packages)?];
             let $lab = &$crate::start(engine, &packages.concat());
             $body

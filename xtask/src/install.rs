@@ -44,6 +44,7 @@ pub const DOCKER: &[Need] = &[
     ("dockerd", "docker.io"),
     ("docker", "docker-cli"),
     ("iptables", "iptables"),
+    ("socat", "socat"),
 ];
 
 pub const LAB: &[Need] = &[

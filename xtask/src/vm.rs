@@ -18,7 +18,7 @@ use crate::command::Run;
 use crate::lab::FIRST_SLOT;
 use crate::{cache, install, pins, root, test};
 
-const NEEDS: &[install::Need] = &[
+pub const NEEDS: &[install::Need] = &[
     ("qemu-system-x86_64", "qemu-system-x86"),
     ("mkfs.ext4", "e2fsprogs"),
 ];
@@ -39,14 +39,20 @@ TasksMax=infinity
 /// The lab slot whose storage the guest has; `main.sh` and `service.sh` know it too.
 const SLOT: &str = "16";
 
+/// Set for the `in_vm` tests when their Docker is to be in a real guest.
+pub const IN_GUEST: &str = "LAB_DOCKER_IN_GUEST";
+
 /// The last line that `main.sh` prints when all went well.
 const PASSED: &str = "vm: passed";
 
 #[derive(clap::Args)]
 pub struct Options {
     /// Run only the lab's tests whose names contain one of these; `service` is the systemd check
-    #[arg(default_values = ["service", "boundary::"])]
+    #[arg(default_values = ["service", "boundary::"], default_value_if("docker", "true", "in_vm::"))]
     filters: Vec<String>,
+    /// Put only Docker in the guest, as on macOS, and run the `in_vm` tests from outside it
+    #[arg(long, conflicts_with_all = ["cpus", "kvm"])]
+    docker: bool,
     /// Processors for the guest [default: up to 2]
     #[arg(long)]
     cpus: Option<usize>,
@@ -75,6 +81,18 @@ pub fn run(options: &Options) -> Result<()> {
         let mut again = root::command(program);
         again.args(env::args_os().skip(1)).arg("--tests").arg(tests);
         return again.env(cargo::BINARIES, binaries).show();
+    }
+    if options.docker {
+        return Command::new(tests)
+            .args(["--include-ignored", "--test-threads=1", "--nocapture"])
+            .args(&options.filters)
+            .env(cargo::BINARIES, binaries)
+            .env(IN_GUEST, "1")
+            .env(
+                "LAB_TIME_SCALE",
+                env::var("LAB_TIME_SCALE").unwrap_or("10".into()),
+            )
+            .show();
     }
     let guest = guest()?;
     let lock = File::open(&guest)?;

@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::{Lab, User};
 use crate::command::{self, Run};
@@ -13,6 +13,10 @@ use crate::{install, wait};
 pub enum Engine {
     Podman,
     Docker,
+    /// Docker behind a forwarded socket, which corral takes for a VM's
+    DockerForwarded,
+    /// Docker in a QEMU guest
+    DockerGuest,
 }
 
 impl Engine {
@@ -20,15 +24,20 @@ impl Engine {
     pub fn name(self) -> &'static str {
         match self {
             Self::Podman => "podman",
-            Self::Docker => "docker",
+            _ => "docker",
         }
     }
 
     pub fn needs(self) -> &'static [install::Need] {
         match self {
             Self::Podman => install::PODMAN,
-            Self::Docker => install::DOCKER,
+            _ => install::DOCKER,
         }
+    }
+
+    /// Whether corral must start netd by itself.
+    pub fn is_in_vm(self) -> bool {
+        matches!(self, Self::DockerForwarded | Self::DockerGuest)
     }
 }
 
@@ -36,6 +45,21 @@ impl Lab {
     /// Starts Docker unless it is running. corral starts podman's service by itself.
     pub fn start_engine(&self) -> Result<()> {
         if self.engine == Engine::Podman {
+            return Ok(());
+        }
+        if self.engine.is_in_vm() {
+            self.start_forwarder()?;
+        }
+        if let Some(guest) = &self.guest {
+            if !self.docker_answers() {
+                guest.start(self)?;
+            }
+            let answers = wait::until(wait::seconds(300), || self.docker_answers());
+            ensure!(
+                answers,
+                "Docker did not start in the guest:\n{}",
+                guest.console()
+            );
             return Ok(());
         }
         let mut containerd = self.as_root("containerd");
@@ -60,12 +84,19 @@ impl Lab {
             .arg("--containerd=/run/containerd/containerd.sock")
             .arg("--data-root")
             .arg(self.slot.folder.join("docker"));
-        self.dockerd
-            .start(&mut dockerd, || self.ping_docker().unwrap_or(false))
+        self.dockerd.start(&mut dockerd, || self.docker_answers())
     }
 
-    fn ping_docker(&self) -> Result<bool> {
-        let mut socket = UnixStream::connect(self.host_path("/run/docker.sock"))?;
+    fn docker_answers(&self) -> bool {
+        match self.guest {
+            Some(_) => self.ping_docker(&self.forwarded_socket()),
+            None => self.ping_docker("/run/docker.sock"),
+        }
+        .unwrap_or(false)
+    }
+
+    fn ping_docker(&self, socket: &str) -> Result<bool> {
+        let mut socket = UnixStream::connect(self.host_path(socket))?;
         socket.set_read_timeout(Some(wait::seconds(5)))?;
         socket.write_all(b"GET /_ping HTTP/1.0\r\n\r\n")?;
         let mut reply = String::new();
@@ -76,6 +107,10 @@ impl Lab {
     /// Ends dockerd or podman's service with SIGKILL. Containers keep running.
     pub fn kill_engine(&self) {
         self.dockerd.stop("KILL");
+        if let Some(guest) = &self.guest {
+            guest.tell("kill_docker").expect("the guest runs");
+            wait::until(wait::seconds(10), || !self.docker_answers());
+        }
         let services = || {
             let podmans = self
                 .host
@@ -94,6 +129,8 @@ impl Lab {
 
     /// Ends the engine and the helpers that it keeps after its containers have gone.
     pub(super) fn stop_engine(&self) {
+        self.guest.iter().for_each(super::Guest::stop);
+        self.kill_forwarder();
         self.dockerd.stop("TERM");
         self.containerd.stop("TERM");
         let mut helpers = self.host.cgroup.processes();

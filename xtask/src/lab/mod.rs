@@ -7,6 +7,8 @@ mod cgroup;
 mod cli;
 mod daemon;
 mod engine;
+mod forwarded;
+mod guest;
 mod host;
 mod network;
 mod slot;
@@ -25,6 +27,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 pub use self::cli::{OWN_FAILURE, enter, run, share_pipe};
 pub use self::daemon::Daemon;
 pub use self::engine::Engine;
+use self::guest::Guest;
 use self::host::{Host, Side};
 pub use self::slot::FIRST_SLOT;
 use self::slot::Slot;
@@ -54,6 +57,8 @@ pub struct Lab {
     netd: Daemon,
     containerd: Daemon,
     dockerd: Daemon,
+    forwarder: Daemon,
+    guest: Option<Guest>,
     /// What the empty lab held. Present from the end of start-up until teardown.
     baseline: Option<Inventory>,
     // Dropped in this order: the slot is free only once the host has gone.
@@ -89,6 +94,10 @@ impl Lab {
             netd: daemon("netd"),
             containerd: daemon("containerd"),
             dockerd: daemon("dockerd"),
+            forwarder: daemon("forwarder"),
+            guest: (engine == Engine::DockerGuest)
+                .then(|| Guest::claim(&slot.scratch()))
+                .transpose()?,
             baseline: None,
             engine,
             base,
@@ -101,7 +110,7 @@ impl Lab {
         lab.start_internet()?;
         lab.create_workspace(&lab.user)?;
         lab.start_engine()?;
-        if lab.slot.mark_in_use(engine)? {
+        if lab.guest.is_some() || lab.slot.mark_in_use(engine)? {
             lab.empty_engine()?;
         }
         let baseline = Inventory::take(&lab)?;
@@ -167,7 +176,7 @@ impl Lab {
                 self.empty_engine_of(&self.other_user)?;
                 self.build_image(&self.other_user)
             }
-            Engine::Docker => Ok(()),
+            _ => Ok(()),
         }
     }
 
@@ -269,8 +278,11 @@ impl Lab {
         fs::read_to_string(self.witness_path()).expect("the witness file is readable")
     }
 
-    /// Starts netd unless it is running, and waits until it listens.
+    /// Starts netd unless it is running, and waits until it listens. In a VM that is up to corral.
     pub fn start_netd(&self) -> Result<()> {
+        if self.engine.is_in_vm() {
+            return Ok(());
+        }
         let mut netd = self.as_root("corral");
         netd.args(["netd", "--cgroup"])
             .arg(self.cgroup())
@@ -283,6 +295,12 @@ impl Lab {
     /// Ends netd with SIGKILL.
     pub fn kill_netd(&self) {
         self.netd.stop("KILL");
+        if self.engine.is_in_vm() {
+            self.command("docker")
+                .arg("kill")
+                .args(self.netd_containers())
+                .succeeds();
+        }
     }
 
     /// Ends netd with SIGTERM.

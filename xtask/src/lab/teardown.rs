@@ -69,7 +69,9 @@ impl Lab {
             }
         }
         let mut left = self.empty_engine()?;
-        self.slot.mark_empty(self.engine)?;
+        if self.guest.is_none() {
+            self.slot.mark_empty(self.engine)?;
+        }
         self.stop_netd();
         self.stop_engine();
         let mut new = Ok(Vec::new());

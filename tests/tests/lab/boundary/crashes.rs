@@ -48,6 +48,15 @@ fn recovery(lab: &Lab) -> Duration {
     begun.elapsed()
 }
 
+#[track_caller]
+fn assert_stalled(lab: &Lab) {
+    let count = || {
+        std::thread::sleep(Duration::from_secs(2));
+        lab.read("reached").len()
+    };
+    assert_eq!(count(), count());
+}
+
 /// Returns whether the fault kept the command from running.
 fn fail_step(lab: &Lab, (call, nth): (&str, u32)) -> bool {
     let (netd, fault) = (
@@ -84,6 +93,7 @@ fn crash_in_turn(lab: &Lab, stride: usize) {
     start_prober(lab);
     recovery(lab);
 
+    let in_vm = lab.engine().is_in_vm();
     let (mut waits, mut stopped) = (Vec::new(), 0);
     for round in (0..200).step_by(stride) {
         match round % 10 {
@@ -92,6 +102,11 @@ fn crash_in_turn(lab: &Lab, stride: usize) {
                 lab.start_netd().unwrap();
             }
             1 | 4 | 7 => kill(proxy_pid(lab).unwrap()),
+            5 if in_vm => {
+                lab.kill_forwarder();
+                assert_stalled(lab);
+                lab.start_forwarder().unwrap();
+            }
             5 => {
                 stopped += usize::from(fail_step(lab, STEPS[round / 10]));
                 lab.sh("corral exec -- true").ok();
@@ -111,7 +126,7 @@ fn crash_in_turn(lab: &Lab, stride: usize) {
     }
     assert_only_reached(lab, "echo.test", 7000);
     assert!(
-        stopped >= 16 / stride,
+        in_vm || stopped >= 16 / stride,
         "only {stopped} faults stopped the command"
     );
     waits.sort();
@@ -120,7 +135,7 @@ fn crash_in_turn(lab: &Lab, stride: usize) {
         waits[waits.len() / 2],
         waits[waits.len() - 1]
     );
-    assert!(waits[waits.len() * 9 / 10] < seconds(2));
+    assert!(waits[waits.len() * 9 / 10] < seconds(if in_vm { 10 } else { 2 }));
     lab.sh("corral log").has("gap: netd or the proxy was down");
 }
 
@@ -164,8 +179,8 @@ lab_test! {
         works();
 
         lab.sh("corral stop").ok();
-        assert!(fail_step(lab, ("unshare", 1)));
-        lab.sh(&format!("{engine} ps -q; corral rm --yes >&2; find ~/.local/state/corral/{{proxy/,}}sandboxes -mindepth 1")).is("");
+        assert!(lab.engine().is_in_vm() || fail_step(lab, ("unshare", 1)));
+        lab.sh(&format!("{engine} ps -q --filter label=corral.workspace; corral rm --yes >&2; find ~/.local/state/corral/{{proxy/,}}sandboxes -mindepth 1")).is("");
         unwired();
         lab.never_witnessed("b.test");
     }

@@ -3,6 +3,7 @@
 mod audit;
 mod crashes;
 mod egress;
+mod in_vm;
 mod isolation;
 mod layers;
 mod limits;
@@ -74,8 +75,11 @@ fn kill(pid: u32) {
     });
 }
 
-/// The network namespace of each of netd's gateways.
+/// The network namespace of each of netd's gateways or, in a VM, its container.
 fn gateways(lab: &Lab) -> Vec<String> {
+    if lab.engine().is_in_vm() {
+        return lab.netd_containers();
+    }
     let threads = fs::read_dir(format!("/proc/{}/task", lab.netd_pid().unwrap()))
         .unwrap()
         .map(|thread| thread.unwrap().path());
@@ -90,10 +94,13 @@ fn gateways(lab: &Lab) -> Vec<String> {
 
 /// For the engine's own commands.
 fn container(lab: &Lab) -> String {
-    lab.sh(&format!("{} ps -aq", lab.engine().name()))
-        .ok()
-        .out()
-        .to_owned()
+    lab.sh(&format!(
+        "{} ps -aq --filter label=corral.workspace",
+        lab.engine().name()
+    ))
+    .ok()
+    .out()
+    .to_owned()
 }
 
 fn resident_megabytes(pid: u32) -> u64 {
