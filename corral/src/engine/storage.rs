@@ -5,7 +5,7 @@ use std::{env, path::PathBuf};
 use anyhow::{Context, Result};
 use bollard::query_parameters::{ListImagesOptions, RemoveImageOptions};
 
-use super::{Engine, found, image};
+use super::{Engine, found, helper_image, image};
 use crate::sys::files;
 
 impl Engine {
@@ -19,6 +19,10 @@ impl Engine {
             let digest = name.split_once('@');
             digest.is_some_and(|(_, digest)| image::DOCKERFILE.contains(digest))
         };
+        let is_own_tag = |tag: &str| {
+            let repository = tag.rsplit_once(':').unwrap_or_default().0;
+            [image::REPOSITORY, helper_image::REPOSITORY].contains(&repository)
+        };
         let mut names = Vec::new();
         for mut image in images {
             image.repo_tags.retain(|tag| !tag.contains(['<', '@']));
@@ -26,7 +30,7 @@ impl Engine {
                 image.labels.contains_key(image::LABEL) || image.repo_digests.iter().any(is_pinned);
             names.extend((is_own && image.repo_tags.is_empty()).then_some(image.id));
             let tags = image.repo_tags.into_iter();
-            names.extend(tags.filter(|tag| tag.starts_with(&format!("{}:", image::REPOSITORY))));
+            names.extend(tags.filter(|tag| is_own_tag(tag)));
         }
         Ok(names)
     }

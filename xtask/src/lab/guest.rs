@@ -74,7 +74,7 @@ impl Guest {
             .start(&mut files, || lab.host.is_listening("/run/guest-files"))?;
 
         let options = format!(
-            "-accel kvm -accel tcg -cpu max -m 3G -nodefaults -no-reboot -display none
+            "-accel tcg -cpu max -m 3G -nodefaults -no-reboot -display none
             -kernel kernel -initrd initrd -drive file=disk,format=raw,if=virtio,cache=unsafe
             -object memory-backend-file,id=memory,size=3G,mem-path={MEMORY},share=on
             -numa node,memdev=memory -device virtio-rng-pci

@@ -5,11 +5,11 @@
 mod contents;
 
 use anyhow::{Context, Result};
-use bollard::query_parameters::{ListImagesOptions, RemoveImageOptions};
+use bollard::query_parameters::ListImagesOptions;
 
 use super::Engine;
 
-const REPOSITORY: &str = "localhost/corral-helper";
+pub(super) const REPOSITORY: &str = "localhost/corral-helper";
 
 impl Engine {
     /// Builds it if it is missing, and then `progress` gets each line that the build prints.
@@ -35,10 +35,7 @@ impl Engine {
             .flat_map(|image| image.repo_tags)
         {
             if tag.starts_with(REPOSITORY) && tag != kept {
-                let _ = self
-                    .api
-                    .remove_image(&tag, None::<RemoveImageOptions>, None)
-                    .await;
+                let _ = self.remove_image(&tag).await;
             }
         }
     }
