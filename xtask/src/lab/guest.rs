@@ -86,7 +86,7 @@ impl Guest {
         let mut qemu = lab.as_root("qemu-system-x86_64");
         qemu.args(options.split_whitespace())
             .current_dir(&self.folder);
-        let line = "root=/dev/vda rw console=ttyS0 quiet panic=-1 mitigations=off init=/boot.sh";
+        let line = "root=/dev/vda rw console=ttyS0 quiet panic=-1 net.ifnames=0 mitigations=off init=/boot.sh";
         qemu.arg("-append").arg(format!("{line} share={home}"));
         self.qemu
             .start(&mut qemu, || lab.host.is_listening("/run/guest-shell"))?;
