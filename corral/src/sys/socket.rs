@@ -20,6 +20,16 @@ pub fn reset_on_close(socket: impl AsFd, reset: bool) {
     let _ = sockopt::set_socket_linger(socket, reset.then_some(std::time::Duration::ZERO));
 }
 
+/// Has the kernel report the socket as readable only once it holds this many bytes, or has ended.
+/// Only Linux looks again when the number is lowered, so elsewhere this does nothing.
+pub fn wake_at(socket: impl AsFd, bytes: i32) {
+    if cfg!(target_os = "linux") {
+        let (socket, value) = (socket.as_fd().as_raw_fd(), (&raw const bytes).cast());
+        // SAFETY: the length is that of `bytes`. The call cannot fail on a socket.
+        unsafe { libc::setsockopt(socket, libc::SOL_SOCKET, libc::SO_RCVLOWAT, value, 4) };
+    }
+}
+
 /// Both ends of one connection over loopback. Unlike a Unix pair, it can tell a reset from an end.
 pub async fn tcp_pair() -> io::Result<(TcpStream, TcpStream)> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;

@@ -81,7 +81,7 @@ impl OffLimits {
         for name in [".ssh", ".gnupg"] {
             limits.add(home.join(name), "your private keys", PICK_ANOTHER);
         }
-        for name in [".config", ".local/state", ".local/share"] {
+        for name in crate::sys::os::SETTINGS_FOLDERS {
             limits.add(
                 home.join(name),
                 "where programs keep your settings and state",

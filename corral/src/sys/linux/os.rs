@@ -29,6 +29,8 @@ pub const RUNS_CONTAINERS: bool = true;
 pub const DOCKER_SOCKET: &str = "/run/docker.sock";
 /// The programs that may open a page in the user's browser, in order.
 pub const OPENERS: &[&str] = &["xdg-open", "wslview"];
+/// Where programs keep settings and state, in the home folder.
+pub const SETTINGS_FOLDERS: &[&str] = &[".config", ".local/state", ".local/share"];
 /// Opens a file only to hold it.
 pub const HOLD: OFlags = OFlags::PATH;
 

@@ -25,6 +25,7 @@ use crate::sys::process::Peer;
 pub const RUNS_CONTAINERS: bool = false;
 pub const DOCKER_SOCKET: &str = "/var/run/docker.sock";
 pub const OPENERS: &[&str] = &["open"];
+pub const SETTINGS_FOLDERS: &[&str] = &[".config", ".local/state", ".local/share", "Library"];
 /// Without NONBLOCK, opening a FIFO would wait.
 pub const HOLD: OFlags = OFlags::from_bits_retain(libc::O_EVTONLY as u32).union(OFlags::NONBLOCK);
 

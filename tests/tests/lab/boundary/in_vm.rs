@@ -3,7 +3,7 @@
 
 use std::process::Command;
 
-use corral_tests::{Engine, REAL, Shell, eventually, run, run_for, start};
+use corral_tests::{Engine, Lab, REAL, Shell, eventually, run, run_for, start};
 
 use super::{
     OUTSIDE, arm, assert_only_reached, container, count, crashes, egress, gateways, log, probe,
@@ -130,29 +130,41 @@ fn the_same_commands_work_and_a_broken_stream_leaves_it_shut() {
     }
 }
 
-#[test]
-fn without_ebpf_it_says_so_and_nftables_holds() {
-    let lab = &start(Engine::DockerForwarded, &[]);
+const NO_EBPF: &str = "process names are missing from the log";
+
+fn start_without_ebpf() -> Lab {
+    let lab = start(Engine::DockerForwarded, &[]);
     run(lab
         .as_root("python3")
         .args(["-c", include_str!("scripts/no_ebpf.py")])
         .arg(lab.cgroup()))
     .ok();
-    const WARNING: &str = "process names are missing from the log";
-    lab.sh("corral doctor").ok().has(WARNING);
+    lab
+}
+
+#[test]
+fn without_ebpf_it_says_so_and_nftables_holds() {
+    let lab = &start_without_ebpf();
+    lab.sh("corral doctor").ok().has(NO_EBPF);
     arm(lab);
     lab.sh("corral allow echo.test:7000").ok();
     lab.exec("exec 3<>/dev/tcp/echo.test/7000; echo control >&3; head -1 <&3")
         .has("control")
-        .has(WARNING);
+        .has(NO_EBPF);
     probe(lab, "tcp udp other frames", &format!("4000 {OUTSIDE}"))
         .has("udp-sendto 203.0.113.7 sent");
     assert_only_reached(lab, "echo.test", 7000);
     let entries = log(lab);
     assert!(count(&entries, |entry| entry["layer"] == "nftables") > 0);
     assert_eq!(count(&entries, |entry| entry["process"] != ""), 0);
-    lab.sh("corral selftest")
+}
+
+#[test]
+#[ignore = "slow tier"]
+fn without_ebpf_selftest_passes() {
+    start_without_ebpf()
+        .sh("corral selftest")
         .ok()
-        .has(WARNING)
+        .has(NO_EBPF)
         .has("The boundary holds");
 }
