@@ -45,31 +45,18 @@ for agent in opencode claude codex; do
     [ -e "/usr/local/bin/$agent" ] || ln -sf "/opt/corral/agents/bin/$agent" "/usr/local/bin/$agent"
 done
 
-# Defaults for the agents. Codex's live search, apps, plugins and model discovery would only be blocked.
+# Defaults for the agents, and the note on their surroundings, which the host keeps current.
 mkdir -p /etc/codex /etc/claude-code /etc/opencode
-note="You are in a corral sandbox, and /workspace is the user's project. By default you can reach \
-your model API and read from npm, PyPI, crates.io, Debian and GitHub. Other traffic is blocked unless \
-the user has allowed it; a 403 from corral names the command that would. Only the user can run that, \
-outside, so ask rather than look for a way round. There is no Docker. Credentials here are \
-placeholders that work as they are."
-[ -e /etc/claude-code/CLAUDE.md ] || echo "$note" >/etc/claude-code/CLAUDE.md
-echo "$note" >/etc/opencode/corral.md
-[ -e /etc/opencode/opencode.json ] || echo '{"instructions": ["/etc/opencode/corral.md"]}' >/etc/opencode/opencode.json
-[ -e /etc/codex/config.toml ] || cat >/etc/codex/config.toml <<END
-developer_instructions = "$note"
-approval_policy = "never"
-sandbox_mode = "danger-full-access"
-web_search = "cached"
-check_for_update_on_startup = false
-analytics.enabled = false
-features = { apps = false, plugins = false, daemon_updates = false, api_key_model_discovery = false }
-projects."/workspace".trust_level = "trusted"
-END
+[ -e /etc/claude-code/CLAUDE.md ] || ln -sf /corral/from-host/note.md /etc/claude-code/CLAUDE.md
+[ -e /etc/codex/config.toml ] || ln -sf /corral/from-host/codex.toml /etc/codex/config.toml
+[ -e /etc/opencode/opencode.json ] || echo '{"instructions": ["/corral/from-host/note.md"]}' >/etc/opencode/opencode.json
 [ -e /etc/claude-code/managed-settings.json ] || cat >/etc/claude-code/managed-settings.json <<'END'
 {"skipDangerousModePermissionPrompt": true, "skipWebFetchPreflight": true}
 END
 
 grep -qs x-access-token /etc/gitconfig || cat >>/etc/gitconfig <<'END'
+[include]
+	path = /corral/from-host/gitconfig
 [safe]
 	directory = *
 [credential "https://github.com"]

@@ -77,9 +77,11 @@ pub const DESKTOP: &[Need] = &[
     ("/lib/systemd/systemd-journald", "systemd"),
 ];
 
+/// What the tests' sample project has on its host.
+pub const PROJECT: &[Need] = &[("/usr/lib/postgresql", "postgresql"), ("node", "nodejs")];
+
 /// What only the slow tests run.
 pub const SERVERS: &[Need] = &[
-    ("/usr/lib/postgresql", "postgresql"),
     ("dbus-daemon", "dbus-daemon"),
     ("dbus-send", "dbus-bin"),
     ("gnome-keyring-daemon", "gnome-keyring"),

@@ -14,9 +14,11 @@ use crate::{install, root};
 const MOST_LABS: usize = 4;
 
 pub fn run(all: bool, filter: Option<&str>) -> Result<()> {
-    use install::{BASE_IMAGE, BUILD, DESKTOP, DOCKER, LAB, PODMAN, SERVERS};
+    use install::{BASE_IMAGE, BUILD, DESKTOP, DOCKER, LAB, PODMAN, PROJECT, SERVERS};
     let servers = if all { SERVERS } else { &[] };
-    install::missing(&[BUILD, BASE_IMAGE, LAB, PODMAN, DOCKER, DESKTOP, servers])?;
+    install::missing(&[
+        BUILD, BASE_IMAGE, LAB, PODMAN, DOCKER, DESKTOP, PROJECT, servers,
+    ])?;
     let binaries = cargo::binaries(false)?;
     let threads = std::thread::available_parallelism()?.get().min(MOST_LABS);
 

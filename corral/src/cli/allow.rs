@@ -8,7 +8,8 @@ use super::change::put_in_force;
 use super::{output, rules};
 use crate::{
     policy::{
-        Effect, HTTPS, Host, Options, Policy, Rule, concerns, meets_credential, special_range,
+        Effect, HTTPS, Host, Name, Options, Policy, Rule, concerns, is_web, meets_credential,
+        special_range,
     },
     sandbox::{Place, credentials},
     settings::rules::RuleFile,
@@ -39,6 +40,9 @@ pub struct Allow {
     /// The destination may be a private address, such as one on a VPN
     #[arg(long)]
     private: bool,
+    /// For host:PORT: the sandbox also finds it at its own localhost:PORT
+    #[arg(long)]
+    as_localhost: bool,
     /// Do not ask about a rule that widens a credential's reach or covers a public suffix
     #[arg(short, long)]
     yes: bool,
@@ -101,6 +105,14 @@ impl Allow {
                 whole_hosts || !self.tunnel,
                 "a tunnel is not read, so it cannot be for {rule}; name a host"
             );
+            if self.as_localhost {
+                let port = rule.host_port().with_context(|| format!("--as-localhost is for a port of your own machine, such as host:5432, which {rule} is not"))?;
+                ensure!(
+                    !is_web(port),
+                    "requests to port {port} must name their host, so it cannot be localhost. Leave out --as-localhost, and use {}",
+                    Name::USER_HOST
+                );
+            }
         }
         let place = Place::here()?;
         if !self.yes {
@@ -113,12 +125,18 @@ impl Allow {
                 Options {
                     tunnel: self.tunnel,
                     private: self.private,
+                    localhost: self.as_localhost,
                     until: None,
                 },
             )
             .await?;
         let policy = rules::in_force(&place).await?;
         for rule in &self.change.rules {
+            if let Some(port) = rule.host_port() {
+                output::notice(&format!(
+                    "whatever the service on port {port} can reach, on this machine or the network, is now within the agent's reach"
+                ));
+            }
             let Some((host, port)) = (match rule {
                 Rule::Traffic(traffic) => traffic
                     .hosts

@@ -12,10 +12,13 @@ mod daemons;
 mod dashboard;
 mod doctor;
 mod export;
+mod hide;
+mod import;
 mod init;
 mod list;
 mod log;
 mod manual;
+mod mcp;
 mod mode;
 mod output;
 mod publish;
@@ -71,6 +74,8 @@ enum Command {
     /// List what has changed in this folder that can run on the host
     #[command(after_help = "Examples:\n  corral review\n  corral review --accept")]
     Review(review::Review),
+    /// Mask files of this folder, such as .env, from the sandbox
+    Hide(hide::Hide),
     /// Bring a server in the sandbox to the host's loopback
     Publish(publish::Publish),
 
@@ -92,6 +97,8 @@ enum Command {
         after_help = "Examples:\n  corral secret set ANTHROPIC_API_KEY --global\n  corral secret list"
     )]
     Secret(secret::Secret),
+    /// Bring in the registries and tokens of npm, pip, gh or MCP servers, as placeholders
+    Import(import::Import),
     /// Let the sandbox use chosen keys of your SSH agent, without seeing them
     #[command(subcommand)]
     Ssh(ssh::Ssh),
@@ -181,6 +188,7 @@ impl Command {
             Self::Rules(command) => command.run().await,
             Self::Groups(command) => command.run(),
             Self::Secret(command) => command.run().await,
+            Self::Import(command) => command.run().await,
             Self::Ssh(command) => command.run().await,
             Self::Log(command) => command.run().await,
             Self::Dashboard(command) => command.run().await,
@@ -193,6 +201,7 @@ impl Command {
             Self::Init(command) => command.run().await,
             Self::Build(command) => command.run().await,
             Self::Review(command) => command.run().await,
+            Self::Hide(command) => command.run().await,
             Self::Publish(command) => command.run().await,
             Self::Stop(command) => command.stop().await,
             Self::Update(command) => command.update().await,

@@ -67,6 +67,7 @@ pub fn flags(options: &Options) -> String {
     [
         (options.tunnel, " --tunnel"),
         (options.private, " --private"),
+        (options.localhost, " --as-localhost"),
     ]
     .iter()
     .filter(|flag| flag.0)

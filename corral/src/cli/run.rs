@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 use jiff::Timestamp;
 
-use super::{blocked, mode, output, review, sign_in, trust};
+use super::{blocked, mcp, mode, output, review, sign_in, trust};
 use crate::sandbox::{
     Place, Sandbox, Session, agent::Agent, credentials, detached::HOW_TO_LEAVE, download,
 };
@@ -56,6 +56,9 @@ impl Dev {
         sign_in::announce_or_ask(&sandbox.place, self.agent).await?;
         let words = self.agent.words(self.arguments);
         let session = open(&sandbox, &words).await?;
+        if let Err(error) = mcp::report(&sandbox.place, &session, self.agent).await {
+            output::notice(&format!("cannot check the MCP servers: {error:#}"));
+        }
         if !self.no_snapshot {
             snapshot(&sandbox.place)
                 .context("cannot save your uncommitted work; --no-snapshot goes on without")?;

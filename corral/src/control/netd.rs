@@ -34,6 +34,11 @@ pub enum Request {
         container: ProcessId,
         ipv6: bool,
     },
+    /// Mounts one of the container's paths on another. Comes with a descriptor of each, then the proof.
+    Cover {
+        container: ProcessId,
+        writable: bool,
+    },
     /// Replaces the literal ranges of this channel's sandbox.
     Literals(Vec<IpNet>),
     /// Reads back from the kernel which layers guard this channel's sandbox.

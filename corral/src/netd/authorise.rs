@@ -27,11 +27,7 @@ pub fn container(
     cgroup: &Cgroup,
 ) -> Result<Container> {
     let (container, under_programs) = hold(id, || cgroup.holds(id.pid))?;
-    let entitled = match container.network.owner()? {
-        Some(owner) if owner != 0 => owner == caller,
-        _ => engine.is_some_and(is_rootful_engine),
-    };
-    ensure!(entitled, "that container belongs to another user");
+    ensure_entitled(caller, &container.network, engine)?;
     ensure!(
         under_programs,
         "the container is outside {}, where the programs are. Start netd without --cgroup",
@@ -56,16 +52,7 @@ fn hold<T>(id: ProcessId, read: impl FnOnce() -> Result<T>) -> Result<(Container
     // While the pidfd's process runs, its pid cannot have named another in the reads above.
     ensure!(process::is_running(&pidfd), GONE);
 
-    // Some systems hide their first process even from root.
-    for host in [Namespace::of("self", "net")?]
-        .into_iter()
-        .chain(Namespace::of(1, "net"))
-    {
-        ensure!(
-            !network.is(&host)?,
-            "that process is in the host's network namespace"
-        );
-    }
+    ensure_not_hosts(&network, "net", "network")?;
     Ok((
         Container {
             pid: id.pid,
@@ -74,6 +61,37 @@ fn hold<T>(id: ProcessId, read: impl FnOnce() -> Result<T>) -> Result<(Container
         },
         found,
     ))
+}
+
+/// A process can have a network of the caller's and yet the mounts of someone else.
+pub fn mounts(caller: u32, container: &Container, engine: Option<&OwnedFd>) -> Result<Namespace> {
+    let mounts = Namespace::of(container.pid, "mnt").context(GONE)?;
+    ensure!(process::is_running(&container.pidfd), GONE);
+    ensure_not_hosts(&mounts, "mnt", "mount")?;
+    ensure_entitled(caller, &mounts, engine).map(|()| mounts)
+}
+
+fn ensure_not_hosts(namespace: &Namespace, kind: &str, name: &str) -> Result<()> {
+    // Some systems hide their first process even from root.
+    for host in [Namespace::of("self", kind)?]
+        .into_iter()
+        .chain(Namespace::of(1, kind))
+    {
+        ensure!(
+            !namespace.is(&host)?,
+            "that process is in the host's {name} namespace"
+        );
+    }
+    Ok(())
+}
+
+fn ensure_entitled(caller: u32, namespace: &Namespace, engine: Option<&OwnedFd>) -> Result<()> {
+    let entitled = match namespace.owner()? {
+        Some(owner) if owner != 0 => owner == caller,
+        _ => engine.is_some_and(is_rootful_engine),
+    };
+    ensure!(entitled, "that container belongs to another user");
+    Ok(())
 }
 
 /// Whoever can connect to Docker is as good as root over its containers already.

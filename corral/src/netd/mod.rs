@@ -1,11 +1,12 @@
 //! The privileged helper: it gives a container its one link, with both kernel layers in place.
 //!
-//! Runs as root with four capabilities. It distrusts every caller and every container, never
+//! Runs as root with five capabilities. It distrusts every caller and every container, never
 //! sees a secret, and reads no packet. It stores nothing: when it or the proxy dies, the links
 //! go too, and the proxy asks for them again.
 
 mod admission;
 mod authorise;
+mod cover;
 mod ebpf;
 mod gateway;
 pub mod helper;
@@ -55,6 +56,8 @@ const CAPABILITIES: [Capability; 4] = [
     // The gateway's DNS port.
     Capability::CAP_NET_BIND_SERVICE,
 ];
+/// Entering a container's mounts, which a helper in a VM never does.
+const FOR_COVERS: [Capability; 1] = [Capability::CAP_SYS_CHROOT];
 const FIRST_MESSAGE_TIME: Duration = Duration::from_secs(2);
 
 struct Netd {
@@ -84,7 +87,7 @@ pub fn run(cgroup: Option<&Path>) -> Result<()> {
     fs::set_permissions(socket.with_file_name(""), Permissions::from_mode(0o755))?;
 
     privilege::raise_open_files()?;
-    capabilities::keep_only(&CAPABILITIES)
+    capabilities::keep_only(&[&CAPABILITIES[..], &FOR_COVERS].concat())
         .context("netd lacks a capability. Run it as root, outside any container")?;
     let cgroup = Cgroup::find(cgroup)?;
     let (programs, reports) = Programs::attach(&cgroup)?;
@@ -166,6 +169,26 @@ async fn first_request(channel: &Channel, netd: &Netd) -> Result<Granted> {
         (Request::Socket { container, ipv6 }, proof) => {
             let container = authorise::container(caller, container, proof.first(), &netd.cgroup)?;
             loopback::socket(container, ipv6).await.map(Granted::Socket)
+        }
+        (
+            Request::Cover {
+                container,
+                writable,
+            },
+            descriptors,
+        ) => {
+            let mut descriptors = descriptors.into_iter();
+            let (source, target) = descriptors
+                .next()
+                .zip(descriptors.next())
+                .context("a cover needs a source and a target")?;
+            let proof = descriptors.next();
+            let container = authorise::container(caller, container, proof.as_ref(), &netd.cgroup)?;
+            let mounts = authorise::mounts(caller, &container, proof.as_ref())?;
+            let _slot = netd.admission.sandbox(caller)?;
+            cover::mount(mounts, source, target, writable)
+                .await
+                .map(|()| Granted::Nothing)
         }
         (Request::Literals(_) | Request::Layers, _) => bail!("this channel has wired no container"),
         (Request::Wire { container, pool }, proof) => Ok(Granted::Wiring(gateway::Order {

@@ -52,6 +52,8 @@ pub enum Origin {
 pub struct Options {
     pub tunnel: bool,
     pub private: bool,
+    /// The sandbox also finds this port of the host's at its own `localhost`.
+    pub localhost: bool,
     pub until: Option<Timestamp>,
 }
 

@@ -49,6 +49,18 @@ pub struct Traffic {
     pub path: Option<String>,
 }
 
+impl Rule {
+    /// The port of a rule such as `host:5432`.
+    pub fn host_port(&self) -> Option<u16> {
+        match self {
+            Self::Traffic(traffic) if traffic.hosts.single()?.is_named(Name::USER_HOST) => {
+                traffic.port
+            }
+            _ => None,
+        }
+    }
+}
+
 impl Traffic {
     /// The plainest rule that allows this destination.
     pub fn to(host: &Host, port: u16) -> Self {

@@ -50,7 +50,7 @@ fn statements() -> impl Strategy<Value = Vec<Statement>> {
             options: Options {
                 tunnel,
                 private,
-                until: None,
+                ..Options::default()
             },
             origin: Origin::Project,
         });

@@ -1,7 +1,9 @@
 //! The agents that corral knows, and how each is run unattended.
 
 /// For every command, so that an agent started from a shell behaves the same.
-pub(super) const VARIABLES: [(&str, &str); 4] = [
+pub(super) const VARIABLES: [(&str, &str); 5] = [
+    // uv's cache and `.venv` are on different mounts, which it would warn of at each install.
+    ("UV_LINK_MODE", "copy"),
     ("OPENCODE_DISABLE_AUTOUPDATE", "1"),
     ("OPENCODE_DISABLE_MODELS_FETCH", "1"),
     ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1"),

@@ -72,6 +72,7 @@ impl Blueprint {
     pub fn draw(
         place: &Place,
         layout: &Layout,
+        covers: Vec<crate::workspace::Mount>,
         options: &Options,
         config: &Config,
     ) -> Result<Self> {
@@ -113,7 +114,9 @@ impl Blueprint {
             Gpus::default()
         };
         mounts.extend(gpus.mounts.iter().cloned());
-        mounts.extend(place.workspace().mounts(layout).into_iter().map(for_engine));
+        let mut own = place.workspace().mounts(layout);
+        own.retain(|mount| covers.iter().all(|cover| cover.target != mount.target));
+        mounts.extend(own.into_iter().chain(covers).map(for_engine));
         Ok(Self {
             options: options.clone(),
             mounts,

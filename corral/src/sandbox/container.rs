@@ -1,7 +1,5 @@
 //! Starting, replacing and stopping a sandbox's container.
 
-use std::path::PathBuf;
-
 use anyhow::{Context, Result, ensure};
 
 use super::{
@@ -17,9 +15,9 @@ use crate::{
     control::keeper::{Charge, Request, Status},
     engine::{Container, Kind, limits::Meter},
     progress,
-    settings::{config::Config, paths::xdg, sandbox::SandboxSettings},
+    settings::{config::Config, sandbox::SandboxSettings},
     sys::files,
-    workspace::{Layout, OffLimits, UserFolders},
+    workspace::{Layout, OffLimits},
 };
 
 impl Sandbox {
@@ -129,6 +127,7 @@ impl Sandbox {
         let (_, link) = tokio::try_join!(keeper.ask(&Request::Settle), connect)?;
         keeper.offer_display().await?;
         let settings = SandboxSettings::load(&self.place.paths, &self.place.project)?;
+        sign_in::write_files(&self.place, &settings.files, &link.attached.placeholders)?;
         let session = Session::new(self.engine.clone(), link, keeper, settings.variables);
         session.set_up(&self.place, &settings.setup).await?;
         Ok(session)
@@ -152,7 +151,12 @@ impl Sandbox {
         let layout = self.open_workspace()?;
         vm::check_options(&self.engine, options)?;
         vm::check_letter_case(&self.engine, &layout)?;
-        let blueprint = Blueprint::draw(&self.place, &layout, options, config)?;
+        let settings = SandboxSettings::load(&self.place.paths, &self.place.project)?;
+        let covers =
+            self.place
+                .workspace()
+                .cover(&layout, &settings.hide, settings.private_dependencies)?;
+        let blueprint = Blueprint::draw(&self.place, &layout, covers, options, config)?;
         if let Some(container) = self.container().await? {
             if blueprint.fits(&container) {
                 return Ok((container.id, false));
@@ -176,16 +180,8 @@ impl Sandbox {
         let (workspace, home) = (self.place.workspace(), self.place.state().join("home"));
         let layout = workspace.open()?;
         files::create_private_folder(&home)?;
-        let own_home = self.place.paths.home.clone();
-        let config: PathBuf = xdg("XDG_CONFIG_HOME").unwrap_or_else(|| own_home.join(".config"));
-        workspace.copy_dotfiles(
-            &layout,
-            &UserFolders {
-                home: own_home,
-                config,
-            },
-            &home,
-        )?;
+        let servers = workspace.copy_dotfiles(&layout, &self.place.user_folders(), &home)?;
+        sign_in::give_claude_servers(&self.place, servers)?;
         Ok(layout)
     }
 

@@ -10,8 +10,8 @@ use anyhow::{Context, Result};
 
 use crate::{
     policy::Repository,
-    settings::paths::{Id, Paths},
-    workspace::{Workspace, host_command},
+    settings::paths::{Id, Paths, xdg},
+    workspace::{UserFolders, Workspace, host_command},
 };
 
 #[derive(Clone)]
@@ -60,6 +60,14 @@ impl Place {
 
     pub fn workspace(&self) -> Workspace {
         Workspace::new(self.folder.clone(), self.state().join("workspace"))
+    }
+
+    pub fn user_folders(&self) -> UserFolders {
+        let home = self.paths.home.clone();
+        UserFolders {
+            config: xdg("XDG_CONFIG_HOME").unwrap_or_else(|| home.join(".config")),
+            home,
+        }
     }
 
     /// The GitHub remotes of the host's repository.

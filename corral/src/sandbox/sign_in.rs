@@ -1,4 +1,4 @@
-//! The files in the sandbox's home that let an agent, or ssh, start without asking anything.
+//! The files in the sandbox's home that let an agent, ssh or an installer start without asking anything.
 //!
 //! The sandbox can write this folder, so no link in it is followed, and a file that cannot be
 //! written is the sandbox's own loss.
@@ -18,6 +18,7 @@ use crate::{
         ssh::Chosen,
     },
     settings::layers::Layers,
+    sys::files,
     workspace::beneath::{Dir, split},
 };
 
@@ -37,6 +38,71 @@ pub fn prepare(place: &Place, placeholders: &BTreeMap<String, String>) -> Result
     });
     let _ = copy_host_keys(&home, place);
     Ok(())
+}
+
+/// Replaces the servers that came from the host before. Those added inside stay.
+pub fn give_claude_servers(place: &Place, servers: Value) -> Result<()> {
+    const GIVEN: &str = "corralMcpServers";
+    let home = Dir::open(&place.state().join("home"))?;
+    let servers: Map<_, _> = serde_json::from_value(servers).unwrap_or_default();
+    let _ = edit(&home, ".claude.json", |state| {
+        let given: Vec<String> = state
+            .remove(GIVEN)
+            .and_then(|names| serde_json::from_value(names).ok())
+            .unwrap_or_default();
+        let mut all = state
+            .get("mcpServers")
+            .and_then(Value::as_object)
+            .cloned()
+            .unwrap_or_default();
+        all.retain(|name, _| !given.contains(name));
+        state.insert(GIVEN.into(), servers.keys().cloned().collect());
+        all.extend(servers);
+        state.insert("mcpServers".into(), all.into());
+    });
+    Ok(())
+}
+
+/// The settings' `[files]`. One is written only when it changes, so the sandbox's own edits last.
+pub fn write_files(
+    place: &Place,
+    texts: &BTreeMap<String, String>,
+    placeholders: &BTreeMap<String, String>,
+) -> Result<()> {
+    let fill = |text: &String| {
+        placeholders
+            .iter()
+            .fold(text.clone(), |text, (name, placeholder)| {
+                text.replace(&format!("${{{name}}}"), placeholder)
+            })
+    };
+    let wanted: BTreeMap<_, _> = texts
+        .iter()
+        .map(|(name, text)| (name.clone(), fill(text)))
+        .collect();
+    let record = place.state().join("files.json");
+    let written: BTreeMap<String, String> = files::read_if_present(&record)?
+        .and_then(|text| serde_json::from_str(&text).ok())
+        .unwrap_or_default();
+    if written == wanted {
+        return Ok(());
+    }
+    let home = Dir::open(&place.state().join("home"))?;
+    for name in written.keys().filter(|name| !wanted.contains_key(*name)) {
+        let (folder, name) = split(Path::new(name));
+        let _ = home.sub(folder).and_then(|folder| folder.unlink(name));
+    }
+    for (name, text) in wanted
+        .iter()
+        .filter(|(name, text)| written.get(*name) != Some(text))
+    {
+        if let Err(error) = replace(&home, name, text.as_bytes()) {
+            place
+                .workspace()
+                .notify(&format!("Cannot write ~/{name} in the sandbox: {error}"))?;
+        }
+    }
+    files::write_private(&record, &serde_json::to_vec(&wanted)?)
 }
 
 fn copy_logins(

@@ -5,6 +5,7 @@
 //! credential back.
 
 pub mod environment;
+pub mod import;
 mod inject;
 mod keyring;
 pub mod logins;

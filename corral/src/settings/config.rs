@@ -24,6 +24,8 @@ pub struct Config {
     /// How long ask mode holds a connection.
     pub ask_seconds: u32,
     pub notify_blocks: bool,
+    /// Of files in a workspace that the host runs.
+    pub notify_changes: bool,
     /// Replaces the pinned Debian under the sandbox image.
     pub base_image: Option<String>,
     pub forward: forward::Settings,
@@ -40,6 +42,7 @@ impl Default for Config {
             capture_days: 7,
             ask_seconds: 60,
             notify_blocks: true,
+            notify_changes: true,
             base_image: None,
             forward: forward::Settings::default(),
         }

@@ -63,6 +63,8 @@ struct Entry {
     tunnel: bool,
     #[serde(default)]
     private: bool,
+    #[serde(default)]
+    localhost: bool,
     until: Option<Timestamp>,
 }
 
@@ -82,6 +84,7 @@ impl<'de> Deserialize<'de> for Entry {
                     rule: rule.parse().map_err(E::custom)?,
                     tunnel: false,
                     private: false,
+                    localhost: false,
                     until: None,
                 })
             }
@@ -226,6 +229,7 @@ impl RuleFile {
                              rule,
                              tunnel,
                              private,
+                             localhost,
                              until,
                          }| Statement {
             effect,
@@ -233,6 +237,7 @@ impl RuleFile {
             options: Options {
                 tunnel,
                 private,
+                localhost,
                 until,
             },
             origin: self.origin,
@@ -340,14 +345,19 @@ fn append(list: &mut Array, statement: &Statement) {
     let Options {
         tunnel,
         private,
+        localhost,
         until,
     } = statement.options;
     let mut value = Value::from(statement.rule.to_string());
     if statement.options != Options::default() {
-        let flags = [("tunnel", tunnel), ("private", private)]
-            .into_iter()
-            .filter(|flag| flag.1)
-            .map(|(key, on)| (key, on.into()));
+        let flags = [
+            ("tunnel", tunnel),
+            ("private", private),
+            ("localhost", localhost),
+        ]
+        .into_iter()
+        .filter(|flag| flag.1)
+        .map(|(key, on)| (key, on.into()));
         let until = until.map(|until| ("until", until.to_string().into()));
         value =
             InlineTable::from_iter([("rule", value)].into_iter().chain(flags).chain(until)).into();

@@ -11,7 +11,7 @@ use anyhow::{Context, Error, Result, ensure};
 use serde::Deserialize;
 
 use super::paths::{Id, Paths};
-use crate::sys::files;
+use crate::{sys::files, workspace::Pattern};
 
 const VERSION: u32 = 1;
 const DEFAULT_TASKS: u64 = 4096;
@@ -25,6 +25,9 @@ struct File {
     packages: BTreeSet<Package>,
     setup: Vec<String>,
     env: BTreeMap<Variable, String>,
+    files: BTreeMap<HomeFile, String>,
+    hide: Vec<Pattern>,
+    private_dependencies: Option<bool>,
     tasks: Option<u64>,
     memory: Option<Size>,
 }
@@ -36,6 +39,10 @@ pub struct SandboxSettings {
     /// Shell lines, the global ones first.
     pub setup: Vec<String>,
     pub variables: Vec<(String, String)>,
+    /// Texts for the sandbox's home folder, in which `${NAME}` stands for a placeholder.
+    pub files: BTreeMap<String, String>,
+    pub hide: Vec<Pattern>,
+    pub private_dependencies: bool,
     pub tasks: u64,
     pub memory: Size,
 }
@@ -52,6 +59,17 @@ impl SandboxSettings {
                 .into_iter()
                 .map(|(name, value)| (name.0, value))
                 .collect(),
+            files: global
+                .files
+                .into_iter()
+                .chain(own.files)
+                .map(|(name, text)| (name.0, text))
+                .collect(),
+            hide: [global.hide, own.hide].concat(),
+            private_dependencies: own
+                .private_dependencies
+                .or(global.private_dependencies)
+                .unwrap_or(true),
             packages: &global.packages | &own.packages,
             tasks: own.tasks.or(global.tasks).unwrap_or(DEFAULT_TASKS),
             memory: own
@@ -72,29 +90,41 @@ impl SandboxSettings {
         if packages.is_empty() && tasks.is_none() && memory.is_none() {
             return Ok(());
         }
-        let (mut listed, path) = (
-            read(paths, Some(project))?.packages,
-            Self::path(paths, Some(project)),
-        );
+        let mut listed = read(paths, Some(project))?.packages;
+        Self::edit(paths, Some(project), |document| {
+            if !packages.is_empty() {
+                listed.extend(packages.iter().cloned());
+                document["packages"] = toml_edit::value(
+                    listed
+                        .iter()
+                        .map(Package::as_str)
+                        .collect::<toml_edit::Array>(),
+                );
+            }
+            if let Some(tasks) = tasks {
+                check_tasks(tasks)?;
+                document["tasks"] = toml_edit::value(i64::try_from(tasks)?);
+            }
+            if let Some(memory) = memory {
+                document["memory"] = toml_edit::value(format!("{}M", memory.0 >> 20));
+            }
+            Ok(())
+        })
+    }
+
+    /// Changes the project's file or, with none, the global one.
+    pub fn edit(
+        paths: &Paths,
+        project: Option<&Id>,
+        change: impl FnOnce(&mut toml_edit::DocumentMut) -> Result<()>,
+    ) -> Result<()> {
+        let path = Self::path(paths, project);
+        let _lock = files::lock(&path.with_file_name(".sandbox.lock"))?;
+        read(paths, project)?;
         let text =
             files::read_if_present(&path)?.unwrap_or_else(|| format!("version = {VERSION}\n"));
-        let mut document: toml_edit::DocumentMut = text.parse()?;
-        if !packages.is_empty() {
-            listed.extend(packages.iter().cloned());
-            document["packages"] = toml_edit::value(
-                listed
-                    .iter()
-                    .map(Package::as_str)
-                    .collect::<toml_edit::Array>(),
-            );
-        }
-        if let Some(tasks) = tasks {
-            check_tasks(tasks)?;
-            document["tasks"] = toml_edit::value(i64::try_from(tasks)?);
-        }
-        if let Some(memory) = memory {
-            document["memory"] = toml_edit::value(format!("{}M", memory.0 >> 20));
-        }
+        let mut document = text.parse()?;
+        change(&mut document)?;
         files::write_private(&path, document.to_string().as_bytes())
     }
 
@@ -147,6 +177,24 @@ impl TryFrom<String> for Variable {
             "the agent could read this; for a placeholder instead, run `corral secret set {name} --host HOST`"
         );
         Ok(Self(name))
+    }
+}
+
+/// A path in the sandbox's home folder.
+#[derive(PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(try_from = "String")]
+struct HomeFile(String);
+
+impl TryFrom<String> for HomeFile {
+    type Error = Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        let path = text.trim_start_matches("~/");
+        ensure!(
+            path.split('/').all(|part| !["", ".", ".."].contains(&part)),
+            "{text:?} is not a file in the sandbox's home folder, such as .npmrc"
+        );
+        Ok(Self(path.into()))
     }
 }
 

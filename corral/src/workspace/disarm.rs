@@ -38,6 +38,12 @@ pub fn holds_disarmed(dir: &Dir) -> bool {
     is_disarmed(dir) || dir.sub(".git").is_ok_and(|git_dir| is_disarmed(&git_dir))
 }
 
+/// Whether `path` is in a worktree that the sandbox made, which only its own git can use.
+pub fn is_in_own_worktree(root: &Dir, path: &Path) -> bool {
+    let mut folders = path.ancestors().skip(1);
+    folders.any(|above| root.sub(above).is_ok_and(|dir| is_diverted(&dir, ".git")))
+}
+
 fn is_disarmed(dir: &Dir) -> bool {
     is_diverted(dir, ".git") || is_diverted(dir, "objects") || dir.has("HEAD.sandbox")
 }

@@ -9,11 +9,13 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use serde_json::{Map, Value, json};
 
 use super::beneath::{Dir, split, trace};
 use super::disarm::ASIDE_PATTERN;
 use super::git::Git;
 use super::layout::Layout;
+use super::mcp::{Dialect, Server};
 use super::{FROM_HOST, Workspace, git_config, scrub, store};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -72,20 +74,31 @@ struct Copier<'a> {
     workspace: &'a Workspace,
     user: &'a UserFolders,
     files: usize,
+    servers: Vec<Server>,
+}
+
+impl UserFolders {
+    fn mcp_files(&self) -> [(Dialect, PathBuf); 4] {
+        let opencode = |name| (Dialect::Opencode, self.config.join("opencode").join(name));
+        let codex = (Dialect::Codex, self.home.join(".codex/config.toml"));
+        [
+            opencode("config.json"),
+            opencode("opencode.json"),
+            opencode("opencode.jsonc"),
+            codex,
+        ]
+    }
 }
 
 impl Workspace {
     /// Call it while the sandbox is stopped. `home` is the sandbox's home folder, on the host.
-    pub fn copy_dotfiles(&self, layout: &Layout, user: &UserFolders, home: &Path) -> Result<()> {
+    /// Returns the MCP servers that belong in Claude Code's own state file.
+    pub fn copy_dotfiles(&self, layout: &Layout, user: &UserFolders, home: &Path) -> Result<Value> {
         let copies = self.read_only_dir().join("home");
         if copies.exists() {
             fs::remove_dir_all(&copies)?;
         }
-        let mut copier = Copier {
-            workspace: self,
-            user,
-            files: 0,
-        };
+        let mut copier = self.copier(user);
         copier.git_settings(layout, &copies)?;
         let home = Dir::open(home)?;
         let mut names = vec![PathBuf::from(".gitconfig"), ".config/git/ignore".into()];
@@ -103,7 +116,45 @@ impl Workspace {
             // The sandbox may have put anything in the way, and then does without.
             link(&home, &name, copies.join(&name).exists()).ok();
         }
-        Ok(())
+        let mut claude = copier.claudes_servers().or_else(|error| {
+            self.notify(&format!(
+                "The MCP servers in ~/.claude.json are left out of the sandbox: {error}."
+            ))
+            .map(|()| json!({}))
+        })?;
+        copier
+            .servers
+            .extend(Dialect::Claude.clean(&mut claude, &self.root));
+        let record = self.state.join("mcp.json");
+        if !copier.servers.is_empty() || record.exists() {
+            store::save(&record, &copier.servers)?;
+        }
+        Ok(claude["mcpServers"].take())
+    }
+
+    /// As the user's settings have them now, credentials included.
+    pub fn users_mcp_servers(&self, user: &UserFolders) -> Result<Vec<Server>> {
+        let copier = self.copier(user);
+        let mut claude = copier
+            .claudes_servers()
+            .context("cannot read ~/.claude.json")?;
+        let mut servers = Dialect::Claude.clean(&mut claude, &self.root);
+        for (dialect, path) in user.mcp_files() {
+            let mut document = copier
+                .read_document(&path)
+                .with_context(|| format!("cannot read {}", path.display()))?;
+            servers.extend(dialect.clean(&mut document, &self.root));
+        }
+        Ok(servers)
+    }
+
+    fn copier<'a>(&'a self, user: &'a UserFolders) -> Copier<'a> {
+        Copier {
+            workspace: self,
+            user,
+            files: 0,
+            servers: Vec::new(),
+        }
     }
 }
 
@@ -210,9 +261,9 @@ impl Copier<'_> {
             "it is not a file of at most 1 MiB"
         );
         let content = match String::from_utf8(fs::read(real)?) {
-            Ok(text) => {
-                without_credentials(source, text.trim_start_matches('\u{feff}'))?.into_bytes()
-            }
+            Ok(text) => self
+                .without_credentials(source, text.trim_start_matches('\u{feff}'))?
+                .into_bytes(),
             Err(binary) => binary.into_bytes(),
         };
         store::write(copy, &content)?;
@@ -221,22 +272,69 @@ impl Copier<'_> {
             PermissionsExt::from_mode(metadata.permissions().mode() & 0o700 | 0o400),
         )?)
     }
-}
 
-fn without_credentials(path: &Path, text: &str) -> Result<String> {
-    ensure!(!text.contains("PRIVATE KEY-----"), "it holds a private key");
-    match path.extension().and_then(|extension| extension.to_str()) {
-        Some("json" | "jsonc") if !text.trim().is_empty() => {
-            // A parser's message may quote the file.
-            let mut document = json5::from_str(text).ok().context("it is not valid JSON")?;
-            scrub::document(&mut document);
+    fn without_credentials(&mut self, path: &Path, text: &str) -> Result<String> {
+        ensure!(!text.contains("PRIVATE KEY-----"), "it holds a private key");
+        let Some(mut document) = parse(path, text)? else {
+            return Ok(scrub::text(text));
+        };
+        match self
+            .user
+            .mcp_files()
+            .into_iter()
+            .find(|file| file.1 == path)
+        {
+            Some((dialect, _)) => self
+                .servers
+                .extend(dialect.clean(&mut document, &self.workspace.root)),
+            None => scrub::document(&mut document),
+        }
+        if path
+            .extension()
+            .is_some_and(|extension| extension == "toml")
+        {
+            Ok(toml::to_string(&document)?)
+        } else {
             Ok(serde_json::to_string_pretty(&document)? + "\n")
         }
-        Some("toml") => {
-            let mut document = toml::from_str(text).ok().context("it is not valid TOML")?;
-            scrub::document(&mut document);
-            Ok(toml::to_string(&document)?)
+    }
+
+    fn read_document(&self, source: &Path) -> Result<Value> {
+        if !source.exists() {
+            return Ok(Value::Null);
         }
-        _ => Ok(scrub::text(text)),
+        Ok(parse(source, &fs::read_to_string(self.admit(source)?)?)?.unwrap_or_default())
+    }
+
+    /// Claude Code keeps them in one file with its login and history, of which nothing else is taken.
+    fn claudes_servers(&self) -> Result<Value> {
+        let state = self.read_document(&self.user.home.join(".claude.json"))?;
+        let lists = [
+            &state["mcpServers"],
+            &state["projects"][&*self.workspace.root.to_string_lossy()]["mcpServers"],
+        ];
+        let servers: Map<_, _> = lists
+            .into_iter()
+            .filter_map(Value::as_object)
+            .flatten()
+            .map(|(name, entry)| (name.clone(), entry.clone()))
+            .collect();
+        Ok(json!({"mcpServers": servers}))
+    }
+}
+
+/// `None` for a file that is neither JSON nor TOML. A parser's own message may quote the file.
+pub(super) fn parse(path: &Path, text: &str) -> Result<Option<Value>> {
+    let text = text.trim_start_matches('\u{feff}');
+    match path.extension().and_then(|extension| extension.to_str()) {
+        Some("json" | "jsonc") if !text.trim().is_empty() => json5::from_str(text)
+            .ok()
+            .map(Some)
+            .context("it is not valid JSON"),
+        Some("toml") => toml::from_str(text)
+            .ok()
+            .map(Some)
+            .context("it is not valid TOML"),
+        _ => Ok(None),
     }
 }

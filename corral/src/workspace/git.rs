@@ -2,10 +2,11 @@
 
 use std::env;
 use std::ffi::{OsStr, OsString};
-use std::io::{Seek, Write};
+use std::io::{Read, Seek, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use rustix::process::Resource;
@@ -14,6 +15,7 @@ use crate::sys::os;
 
 const MAX_MEMORY_BYTES: u64 = 4 << 30;
 const MAX_CPU_SECONDS: u64 = 600;
+const IGNORE_TIME: Duration = Duration::from_secs(5);
 const INERT: [&str; 6] = [
     "core.hooksPath=/dev/null",
     "core.fsmonitor=false",
@@ -99,6 +101,34 @@ impl Git {
 
     pub fn empty_tree(&self) -> Result<String> {
         self.text(&["hash-object", "-t", "tree", "--stdin"])
+    }
+
+    /// Those of the NUL-ended `paths` that git ignores. A FIFO named `.gitignore` would hold it for ever.
+    pub fn ignored(&self, paths: &[u8]) -> Result<Vec<u8>> {
+        let (mut input, mut answer) = (os::nameless_file()?, os::nameless_file()?);
+        input.write_all(paths)?;
+        input.rewind()?;
+        let mut command = self.command(&["check-ignore", "--no-index", "-z", "--stdin"]);
+        let mut git = command
+            .stdin(input)
+            .stdout(answer.try_clone()?)
+            .stderr(Stdio::null())
+            .spawn()?;
+        let begun = Instant::now();
+        while git.try_wait()?.is_none() {
+            if begun.elapsed() > IGNORE_TIME {
+                git.kill()?;
+            }
+            std::thread::sleep(Duration::from_micros(200));
+        }
+        let mut listed = Vec::new();
+        answer.rewind()?;
+        answer.read_to_end(&mut listed)?;
+        Ok(listed)
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.folder
     }
 
     /// The configuration in force, or that of one file.

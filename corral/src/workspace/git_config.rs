@@ -2,6 +2,7 @@
 //! credential and no signing.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use anyhow::Result;
 
@@ -75,7 +76,16 @@ const HOST_ONLY: [&str; 7] = [
 ];
 
 pub fn of_repository(git: &Git) -> Result<Config> {
-    Ok(filter(git.settings(None)?, &["local", "worktree"]))
+    let mut settings = git.settings(None)?;
+    for setting in settings
+        .iter_mut()
+        .filter(|setting| setting.key == "core.hookspath")
+    {
+        if let Ok(relative) = Path::new(&setting.value).strip_prefix(git.folder()) {
+            setting.value = relative.to_string_lossy().into();
+        }
+    }
+    Ok(filter(settings, &["local", "worktree"]))
 }
 
 pub fn of_user(settings: Vec<Setting>) -> Config {

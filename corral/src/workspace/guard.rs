@@ -13,6 +13,7 @@ use rustix::fs::{Access, OFlags};
 use super::beneath::{Dir, trace};
 use super::events::Events;
 use super::layout::{Layout, Repository};
+use super::review::in_dependencies;
 use super::{disarm, git, relied_on};
 use crate::sys::os;
 
@@ -39,6 +40,10 @@ pub struct Findings {
     pub planted: BTreeSet<PathBuf>,
     /// Folders that git could enter but the guard cannot see into or change, and why.
     pub beyond_reach: Vec<(PathBuf, io::Error)>,
+    /// What has arrived or been written or, after a sweep, all there is. Parents come first, and
+    /// the insides of dependency folders are left out.
+    pub seen: Vec<PathBuf>,
+    pub swept: bool,
 }
 
 impl AsFd for Guard {
@@ -98,7 +103,10 @@ impl Guard {
     }
 
     pub fn sweep_below(&mut self, paths: Vec<PathBuf>) -> Findings {
-        let mut findings = Findings::default();
+        let mut findings = Findings {
+            swept: true,
+            ..Findings::default()
+        };
         paths
             .into_iter()
             .for_each(|path| self.scan(path, false, &mut findings));
@@ -121,8 +129,12 @@ impl Guard {
             let arrived = event
                 .flags
                 .intersects(ReadFlags::CREATE | ReadFlags::MOVED_TO);
+            let path = folder.join(&event.name);
+            if (arrived || event.flags.contains(ReadFlags::CLOSE_WRITE)) && !in_dependencies(&path)
+            {
+                findings.seen.push(path.clone());
+            }
             if event.flags.contains(ReadFlags::ISDIR) {
-                let path = folder.join(&event.name);
                 // A folder that could not be entered may have become open.
                 if arrived || (event.flags.contains(ReadFlags::ATTRIB) && self.is_unwatched(&path))
                 {
@@ -199,7 +211,10 @@ impl Guard {
     }
 
     fn mask(&self, path: &Path) -> WatchFlags {
-        let arrivals = WatchFlags::CREATE | WatchFlags::MOVED_TO | WatchFlags::ATTRIB;
+        let arrivals = WatchFlags::CREATE
+            | WatchFlags::MOVED_TO
+            | WatchFlags::ATTRIB
+            | WatchFlags::CLOSE_WRITE;
         match self
             .anchors
             .iter()
@@ -237,6 +252,11 @@ impl Guard {
             });
             match listed {
                 Ok(entries) => {
+                    if self.watching && !in_dependencies(&path.join("any")) {
+                        findings
+                            .seen
+                            .extend(entries.iter().map(|entry| path.join(&entry.name)));
+                    }
                     let folders = entries.iter().filter(|entry| entry.kind.is_dir());
                     queue.extend(folders.map(|entry| path.join(&entry.name)));
                 }

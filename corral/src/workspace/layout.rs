@@ -11,9 +11,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::beneath::Dir;
-use super::disarm::{is_diverted, is_git_dir};
+use super::beneath::{Dir, split};
+use super::disarm::{is_diverted, is_git_dir, is_in_own_worktree};
 use super::git::{self, Git};
+use super::review::is_dependency_folder;
 use super::{WORKSPACE, digest, relied_on};
 
 const MAX_REPOSITORIES: usize = 200;
@@ -152,6 +153,11 @@ impl Layout {
             let git = repository.git(root);
             layout.protect(&git, &root.join(&repository.path), Some(&repository))?;
             layout.add_gitlinks(&git, &repository.path)?;
+            // The host's next install will have git run these.
+            let husky = repository.path.join(".husky");
+            if Dir::open(root)?.sub(&husky).is_ok() {
+                layout.copied.insert(husky);
+            }
         }
         if !layout.has_checkout(Path::new("")) {
             layout.add_surroundings()?;
@@ -261,6 +267,23 @@ impl Layout {
         Ok(())
     }
 
+    /// The innermost repository that has this path, and the path within it.
+    pub(super) fn repository_of<'a>(&self, path: &'a Path) -> Option<(&Repository, &'a Path)> {
+        self.repositories
+            .iter()
+            .rev()
+            .find_map(|repository| Some((repository, path.strip_prefix(&repository.path).ok()?)))
+    }
+
+    /// False for what is gone, what the sandbox cannot have written, and its own worktrees.
+    pub fn may_run_on_host(&self, root: &Dir, path: &Path) -> bool {
+        let (folder, name) = split(path);
+        let kind = root.sub(folder).ok().and_then(|dir| dir.kind(name));
+        kind.is_some_and(|kind| !kind.is_dir() || name.to_str().is_some_and(is_dependency_folder))
+            && !self.covered().any(|covered| path.starts_with(covered))
+            && !is_in_own_worktree(root, path)
+    }
+
     fn has_checkout(&self, path: &Path) -> bool {
         self.repositories
             .iter()
@@ -322,8 +345,8 @@ impl Layout {
     }
 }
 
-/// Tells a folder from a later one of the same name.
-fn birth(folder: &Path) -> std::io::Result<String> {
+/// Tells a folder or file from a later one of the same name.
+pub(super) fn birth(folder: &Path) -> std::io::Result<String> {
     let made = folder.metadata()?;
     let time = made
         .created()

@@ -6,15 +6,21 @@
 #![forbid(unsafe_code)]
 
 pub mod beneath;
+mod covers;
+mod dependencies;
 mod disarm;
 mod dotfiles;
 mod eligible;
 mod events;
 mod git;
 mod git_config;
+mod git_habits;
 mod guard;
+mod hidden;
 mod layout;
 pub mod leftovers;
+mod likely_secrets;
+mod mcp;
 mod mounts;
 mod notices;
 mod private;
@@ -34,12 +40,17 @@ use anyhow::Result;
 use sha2::{Digest, Sha256};
 
 pub use self::beneath::disk_usage;
+pub use self::covers::Cover;
+pub use self::dependencies::Dependencies;
 pub use self::dotfiles::UserFolders;
 pub use self::eligible::OffLimits;
 pub use self::git::host_command;
+pub use self::git_habits::Signing;
 pub use self::guard::{Findings, Guard};
+pub use self::hidden::{Hidden, Pattern};
 pub use self::layout::{Layout, Repository};
-pub use self::mounts::Mount;
+pub use self::mcp::{Dialect, Server};
+pub use self::mounts::{Mount, MountTable};
 pub use self::notices::{printable, word as shell_word};
 pub use self::ref_watch::RefWatch;
 pub use self::sync::{Inside, Ran};
@@ -157,6 +168,35 @@ impl Workspace {
     /// Gives a repository that the guard switched off to the host's git.
     pub fn restore(&self, path: &Path) -> Result<()> {
         disarm::restore(&beneath::Dir::open(&self.root)?, path)
+    }
+
+    /// The path and text of each file of this name, outside dependency folders.
+    pub fn files_named(&self, name: &str) -> Result<Vec<(PathBuf, String)>> {
+        let mut found = Vec::new();
+        beneath::Dir::open(&self.root)?.walk("", |folder, dir, entries| {
+            entries.retain(|entry| {
+                entry.name != ".git"
+                    && !entry
+                        .name
+                        .to_str()
+                        .is_some_and(review::is_dependency_folder)
+            });
+            let text = dir
+                .read(name, 1 << 20)
+                .ok()
+                .and_then(|bytes| String::from_utf8(bytes).ok());
+            found.extend(text.map(|text| (folder.join(name), text)));
+            Ok(())
+        })?;
+        found.sort();
+        Ok(found)
+    }
+
+    /// Replaces a file in the folder that the sandbox can only read.
+    pub fn hand_in(&self, name: &str, text: &str) -> Result<()> {
+        let draft = self.read_only_dir().join(".draft");
+        std::fs::write(&draft, text)?;
+        Ok(std::fs::rename(draft, self.read_only_dir().join(name))?)
     }
 
     fn open_marker(&self) -> PathBuf {

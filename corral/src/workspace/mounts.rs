@@ -1,5 +1,6 @@
 //! What is mounted where, and the folders and mount targets that this takes.
 
+use std::collections::{BTreeSet, HashSet};
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -107,6 +108,10 @@ impl Workspace {
 
     /// Brings each hook that changed on the host to the sandbox's copy.
     pub fn copy_hooks(&self, layout: &Layout) -> Result<()> {
+        layout
+            .repositories
+            .iter()
+            .try_for_each(|repository| self.copy_own_hooks(repository))?;
         let record = self.state.join("hooks.json");
         let before: Vec<(PathBuf, PathBuf, String)> = store::load(&record)?.unwrap_or_default();
         let mut now = Vec::new();
@@ -163,20 +168,27 @@ impl Workspace {
         }
     }
 
-    /// A path that does not exist can be covered only by making it. The list is written first, so
-    /// that a crash leaves nothing unaccounted for.
-    fn make_targets(&self, layout: &Layout) -> Result<()> {
-        let mut missing: Vec<_> = layout
-            .pinned()
-            .into_iter()
-            .chain(layout.covered())
+    /// A path that does not exist can be covered only by making it. Returns those, once they are
+    /// listed, so that a crash leaves nothing unaccounted for.
+    pub(super) fn note_targets(
+        &self,
+        paths: impl Iterator<Item = PathBuf>,
+    ) -> Result<Vec<PathBuf>> {
+        let mut missing: Vec<_> = paths
+            .filter(|path| self.root.join(path).symlink_metadata().is_err())
             .collect();
-        missing.retain(|path| self.root.join(path).symlink_metadata().is_err());
         missing.sort();
-        if missing.is_empty() {
-            return Ok(());
+        if !missing.is_empty() {
+            let record = self.state.join("targets.json");
+            let mut all: BTreeSet<PathBuf> = store::load(&record)?.unwrap_or_default();
+            all.extend(missing.iter().cloned());
+            store::save(&record, &all)?;
         }
-        store::save(&self.state.join("targets.json"), &missing)?;
+        Ok(missing)
+    }
+
+    fn make_targets(&self, layout: &Layout) -> Result<()> {
+        let missing = self.note_targets(layout.pinned().into_iter().chain(layout.covered()))?;
         let root = Dir::open(&self.root)?;
         for path in missing {
             let (folder, name) = split(&path);
@@ -241,33 +253,47 @@ fn object_stores(source: &Path, target: &Path, depth: usize) -> Vec<(PathBuf, Pa
     stores
 }
 
-impl Layout {
-    /// The mount points that a process's `mountinfo` lacks.
-    pub fn missing_from(&self, mountinfo: &[u8]) -> Vec<PathBuf> {
+/// The mount points in a process's `mountinfo`.
+pub struct MountTable(HashSet<String>);
+
+impl MountTable {
+    pub fn parse(mountinfo: &[u8]) -> Self {
         let listing = String::from_utf8_lossy(mountinfo);
-        let points: Vec<_> = listing
-            .split('\n')
-            .filter_map(|line| line.split(' ').nth(4))
-            .collect();
-        let is_mounted = |path: &PathBuf| {
-            let escape = |c: char| {
-                if " \t\n\\".contains(c) {
-                    format!("\\{:03o}", c as u32)
-                } else {
-                    c.into()
-                }
-            };
-            let escaped: String = Path::new(WORKSPACE)
-                .join(path)
+        Self(
+            listing
+                .split('\n')
+                .filter_map(|line| line.split(' ').nth(4))
+                .map(Into::into)
+                .collect(),
+        )
+    }
+
+    /// `path` is relative to the workspace.
+    pub fn has(&self, path: &Path) -> bool {
+        let escape = |c: char| {
+            if " \t\n\\".contains(c) {
+                format!("\\{:03o}", c as u32)
+            } else {
+                c.into()
+            }
+        };
+        let inside = Path::new(WORKSPACE).join(path);
+        self.0.contains(
+            &inside
                 .to_string_lossy()
                 .chars()
                 .map(escape)
-                .collect();
-            points.contains(&&*escaped)
-        };
+                .collect::<String>(),
+        )
+    }
+}
+
+impl Layout {
+    /// The mount points that a container lacks.
+    pub fn missing_from(&self, mounts: &MountTable) -> Vec<PathBuf> {
         self.covered()
             .chain(self.pinned())
-            .filter(|path| !is_mounted(path))
+            .filter(|path| !mounts.has(path))
             .collect()
     }
 }

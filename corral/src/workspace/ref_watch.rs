@@ -123,7 +123,7 @@ impl RefWatch {
                 watched.repositories.insert(repository);
                 watched.is_top = path.as_os_str().is_empty();
                 if watched.is_top {
-                    queue.extend(["refs".into(), "reftable".into()]);
+                    queue.extend(["refs".into(), "reftable".into(), "hooks".into()]);
                 } else {
                     let folders = dir
                         .entries()

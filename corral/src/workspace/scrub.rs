@@ -7,6 +7,7 @@ use serde_json::Value;
 
 const REMOVED: &str = "removed-by-corral";
 const SECRET_NAME: &str = r"(?:key|token|secret|passw(?:or)?d|passphrase|credentials?|auth|authorization|cookie|(?:\b|_)pat|(?:\b|_)pass)";
+const TOKEN: &str = r"\b(?:sk-|sk_live_|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|npm_|hf_|pypi-|AKIA|AIza|eyJ)[\w.-]{16,}";
 
 fn pattern(source: &str) -> Regex {
     Regex::new(source).expect("a fixed pattern")
@@ -18,7 +19,7 @@ static USERINFO: LazyLock<Regex> =
 static SHAPES: LazyLock<Regex> = LazyLock::new(|| {
     pattern(&format!(
         r#"(?x)
-        \b(?:sk-|sk_live_|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|npm_|hf_|pypi-|AKIA|AIza|eyJ)[\w.-]{{16,}}
+        {TOKEN}
         | (?P<scheme>\b(?:Bearer|Authorization:\ *\w+)\ +)[\w.+/=-]{{8,}}
         | (?P<name>(?i:{SECRET_NAME})(?:=["']?|["']?\ *[:=]\ *["']))[\w.+/=-]{{8,}}"#
     ))
@@ -26,6 +27,30 @@ static SHAPES: LazyLock<Regex> = LazyLock::new(|| {
 
 pub fn is_secret_name(name: &str) -> bool {
     NAME.is_match(name)
+}
+
+/// For scripts, where a name such as `key` says little.
+pub fn holds_token(script: &str) -> bool {
+    static SET: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(&format!(
+            r#"{TOKEN}|(?i:bearer +|{SECRET_NAME}["']? *[:=] *["']?)[\w.+/=-]{{8,}}|https://hooks\.slack\.com/\S+"#
+        ))
+    });
+    script.contains("PRIVATE KEY-----")
+        || USERINFO
+            .find_iter(script)
+            .any(|found| !found.as_str().contains('$'))
+        || SET.find_iter(script).any(|found| !is_plain(found.as_str()))
+}
+
+/// For settings, in any syntax. A reference to a variable is none.
+pub fn holds_credential(settings: &str) -> bool {
+    static SET: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(&format!(
+            r#"(?i:{SECRET_NAME})["']? *[:=] *["']?[\w+-][\w.+/=-]{{7,}}"#
+        ))
+    });
+    holds_token(settings) || SET.is_match(settings)
 }
 
 pub fn without_userinfo(text: &str) -> String {
@@ -78,6 +103,13 @@ pub fn document(value: &mut Value) {
     }
 }
 
+/// Whether `document` would leave it as it is.
+pub fn is_clean(value: &Value) -> bool {
+    let mut scrubbed = value.clone();
+    document(&mut scrubbed);
+    scrubbed == *value
+}
+
 /// A value that only names a variable or a file.
 fn is_reference(value: &str) -> bool {
     let value = value.strip_prefix("Bearer ").unwrap_or(value);
@@ -89,7 +121,7 @@ fn is_reference(value: &str) -> bool {
 }
 
 /// Has no run of letters and digits that is long and mixed enough to be a key.
-fn is_plain(value: &str) -> bool {
+pub fn is_plain(value: &str) -> bool {
     let random = |word: &str| {
         word.len() >= 24 || (word.len() >= 12 && word.contains(|c: char| c.is_ascii_digit()))
     };

@@ -5,7 +5,7 @@ use anyhow::Result;
 
 use super::beneath::{Dir, split};
 use super::git::{self, Git};
-use super::{Repository, Workspace, private};
+use super::{Repository, Workspace, likely_secrets, private};
 
 pub(super) const SNAPSHOTS: &str = "refs/corral/snapshots/";
 const MAX_FILE_BYTES: i64 = 100 << 20;
@@ -35,12 +35,8 @@ impl Workspace {
                 untracked.join(),
             )
         });
-        let changed = [
-            modified?,
-            untracked.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?,
-        ]
-        .concat();
-        let paths = self.savable(repository, &changed)?;
+        let untracked = untracked.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+        let paths = self.savable(repository, &[modified?, untracked].concat())?;
         let tree = match &staged {
             Some(tree) if paths.is_empty() => tree.clone(),
             _ => {
@@ -95,12 +91,16 @@ impl Workspace {
         Ok(Some(name))
     }
 
-    /// Leaves out nested repositories, what git cannot store, and files that would bloat it.
+    /// Leaves out nested repositories, what git cannot store, files that would bloat it, and
+    /// secrets: the sandbox can read every object, also once the file is hidden.
     fn savable(&self, repository: &Repository, listing: &[u8]) -> Result<Vec<u8>> {
         let top = Dir::open(&self.root)?.sub(&repository.path)?;
-        let mut paths = Vec::new();
+        let (hidden, mut paths) = (self.hidden()?, Vec::new());
         for name in git::fields(listing).filter(|name| !name.ends_with(b"/")) {
             let path = git::path(name);
+            if hidden.holds(&repository.path.join(path)) {
+                continue;
+            }
             let (folder, file) = split(path);
             let problem = match top
                 .sub(folder)
@@ -109,6 +109,7 @@ impl Workspace {
             {
                 Some((stat, _)) if stat.st_size > MAX_FILE_BYTES => Some("it is over 100 MiB"),
                 Some((_, kind)) if kind.is_symlink() || kind.is_dir() => None,
+                Some(_) if likely_secrets::is_likely(&top, path) => Some("it may hold a secret"),
                 Some(_) => top.file(path).err().map(|_| "it cannot be read"),
                 None => None,
             };

@@ -8,6 +8,7 @@ mod daily;
 mod dashboard;
 mod dashboard_browser;
 mod dashboard_sample;
+mod day;
 mod forwarding;
 mod github;
 mod harness;

@@ -142,10 +142,10 @@ fn what_is_missing_is_named_and_nothing_starts() {
     lab.exec("echo >/dev/udp/203.0.113.7/4321").fails();
     netd.wait_for("refused protocol 17 to port 4321");
     let status = std::fs::read_to_string(format!("/proc/{}/status", netd.pid())).unwrap();
-    // NET_BIND_SERVICE, NET_ADMIN, SYS_PTRACE and SYS_ADMIN.
+    // NET_BIND_SERVICE, NET_ADMIN, SYS_CHROOT, SYS_PTRACE and SYS_ADMIN.
     for set in ["CapEff", "CapPrm", "CapBnd"] {
         assert!(
-            status.contains(&format!("{set}:\t0000000000281400")),
+            status.contains(&format!("{set}:\t00000000002c1400")),
             "{status}"
         );
     }

@@ -8,7 +8,7 @@ use hyper::body::Frame;
 use percent_encoding::percent_decode_str;
 use tokio_util::io::ReaderStream;
 
-use crate::message::{self, JSON, Request, Response, head, streamed};
+use crate::message::{self, JSON, Request, Response, TEXT, head, header, streamed};
 use crate::probes;
 
 /// Besides the path itself, tries its `index.html` and the same name with `.json`.
@@ -30,8 +30,22 @@ pub fn is_missing(request: &Request) -> bool {
     Path::new(&path).with_file_name(".complete").exists()
 }
 
+/// A host with a `.logins` file serves only the `Authorization` values that it lists.
+fn is_authorised(request: &Request) -> bool {
+    let logins = std::fs::read_to_string(format!("www/{}/.logins", message::host(request)));
+    logins.map_or(true, |logins| {
+        logins
+            .lines()
+            .any(|login| header(request, "authorization") == Some(login))
+    })
+}
+
 pub async fn serve(request: Request, path: &Path) -> Result<Response> {
+    let is_authorised = is_authorised(&request);
     probes::drain(request).await?;
+    if !is_authorised {
+        return message::reply(401, TEXT, "log in\n");
+    }
     let content_type = match path.extension().and_then(|extension| extension.to_str()) {
         Some("html") => "text/html",
         Some("json") => JSON,

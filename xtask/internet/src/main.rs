@@ -9,6 +9,7 @@ mod authority;
 mod files;
 mod git;
 mod github;
+mod mcp;
 mod message;
 mod models;
 mod oauth;

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use crate::message::{self, Request, Response, TEXT, reply};
 use crate::models::{anthropic, openai};
-use crate::{files, git, github, oauth, probes, websocket, witness};
+use crate::{files, git, github, mcp, oauth, probes, websocket, witness};
 
 pub async fn answer(request: Request, local: SocketAddr) -> Result<Response> {
     witness::record(&format!(
@@ -43,6 +43,7 @@ async fn route(request: Request) -> Result<Response> {
         "reflect" => probes::reflect(&request),
         "lab.Echo" => probes::grpc(request),
         "graphql" => github::graphql(request).await,
+        "mcp" => mcp::answer(request).await,
         "oauth" => oauth::renew(request).await,
         "ws" => websocket::accept(request, |message| vec![message]),
         _ if path.ends_with("/v1/messages") => anthropic::answer(request).await,

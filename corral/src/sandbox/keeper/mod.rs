@@ -1,11 +1,18 @@
 //! The process that stays beside a running sandbox: it carries commits, guards the workspace,
-//! notices limits, and relays published ports and the display. It ends with the container.
+//! keeps masks and dependency folders in place, notices limits, and relays ports and the display.
+//! It ends with the container.
 //!
 //! Runs as the user, outside the sandbox, and distrusts all that the sandbox writes or sends.
 
+mod briefing;
+mod localhost;
+mod lookout;
+mod masks;
 mod ports;
 mod serve;
 mod syncer;
+mod target;
+mod tender;
 mod warden;
 pub mod x11;
 

@@ -2,26 +2,26 @@
 
 use std::{
     collections::BTreeMap,
-    net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener},
-    os::{fd::AsFd, unix::net::UnixStream},
+    net::{Ipv4Addr, Ipv6Addr, TcpListener},
     path::PathBuf,
     sync::{Arc, Mutex},
     time::Duration,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use tokio::{
-    net::{TcpSocket, TcpStream},
+    net::TcpStream,
     task::{AbortHandle, JoinSet},
 };
 
+use super::target::Target;
 use crate::{
-    control::{helper::Job, keeper::Charge, netd},
-    engine::{Engine, InVm, Instance, Kind},
+    control::{helper::Job, keeper::Charge},
+    engine::{InVm, Instance},
     relay::Opener,
     sandbox::Place,
-    sys::{files, process::ProcessId},
+    sys::files,
 };
 
 const MAX_CONNECTIONS: usize = 1024;
@@ -30,26 +30,19 @@ const BUFFER: usize = 64 << 10;
 pub struct Ports {
     record: PathBuf,
     container: Instance,
-    target: Target,
+    target: Way,
     /// The host's port and its relay, by the port inside.
     open: Mutex<BTreeMap<u16, (u16, AbortHandle)>>,
 }
 
 #[derive(Clone)]
-enum Target {
-    Host(OnHost),
+enum Way {
+    Host(Target),
     Vm(InVm, Arc<Helper>),
 }
 
 /// The way to the sandbox's loopback in a VM, and the task that carries it. A connection starts it.
 type Helper = tokio::sync::Mutex<Option<(Opener, AbortHandle)>>;
-
-#[derive(Clone)]
-struct OnHost {
-    container: ProcessId,
-    /// netd asks for proof of access to a rootful engine.
-    engine_socket: Option<PathBuf>,
-}
 
 /// For the keeper that follows one that died. It means nothing once the container has stopped.
 #[derive(Serialize, Deserialize)]
@@ -59,16 +52,10 @@ struct Record {
 }
 
 impl Ports {
-    pub fn resume(place: &Place, charge: &Charge) -> Result<Self> {
+    pub fn resume(place: &Place, charge: &Charge, target: &Target) -> Result<Self> {
         let target = match &charge.process {
-            Instance::Host(container) => Target::Host(OnHost {
-                container: *container,
-                engine_socket: (charge.engine == Kind::Docker.name())
-                    .then(Engine::find)
-                    .transpose()?
-                    .map(|engine| engine.socket),
-            }),
-            Instance::Vm(container) => Target::Vm(container.clone(), Arc::default()),
+            Instance::Host(_) => Way::Host(target.clone()),
+            Instance::Vm(container) => Way::Vm(container.clone(), Arc::default()),
         };
         let ports = Self {
             record: place.state().join("ports.json"),
@@ -108,10 +95,10 @@ impl Ports {
         let listener = listener.context("cannot listen on the host's loopback")?;
         listener.set_nonblocking(true)?;
         let host = listener.local_addr()?.port();
+        let target = self.target.clone();
         let relay = tokio::spawn(accept(
             tokio::net::TcpListener::from_std(listener)?,
-            self.target.clone(),
-            inside,
+            move |client| relay(client, target.clone(), inside),
         ));
         if let Some((_, earlier)) = self
             .open
@@ -142,32 +129,37 @@ impl Ports {
     }
 }
 
-async fn accept(listener: tokio::net::TcpListener, target: Target, port: u16) {
+pub async fn accept<F>(listener: tokio::net::TcpListener, serve: impl Fn(TcpStream) -> F)
+where
+    F: Future<Output = Result<()>> + Send + 'static,
+{
     let mut relays = JoinSet::new();
     loop {
         let accepted = listener.accept().await;
         while relays.try_join_next().is_some() {}
         match accepted {
-            Ok((client, _)) if relays.len() < MAX_CONNECTIONS => {
-                drop(relays.spawn(relay(client, target.clone(), port)))
-            }
+            Ok((client, _)) if relays.len() < MAX_CONNECTIONS => drop(relays.spawn(serve(client))),
             _ => tokio::time::sleep(Duration::from_millis(10)).await,
         }
     }
 }
 
-async fn relay(mut client: TcpStream, target: Target, port: u16) -> Result<()> {
+async fn relay(client: TcpStream, target: Way, port: u16) -> Result<()> {
     let target = match target {
-        Target::Host(target) => target,
-        Target::Vm(container, helper) => {
+        Way::Host(target) => target,
+        Way::Vm(container, helper) => {
             return relay_into_vm(client, &container, &helper, port).await;
         }
     };
-    let mut server = match target.connect(Ipv4Addr::LOCALHOST.into(), port).await {
+    let server = match target.connect(Ipv4Addr::LOCALHOST.into(), port).await {
         Ok(server) => server,
         // Node.js takes "localhost" to mean ::1.
         Err(_) => target.connect(Ipv6Addr::LOCALHOST.into(), port).await?,
     };
+    join(client, server).await
+}
+
+pub async fn join(mut client: TcpStream, mut server: TcpStream) -> Result<()> {
     client.set_nodelay(true)?;
     server.set_nodelay(true)?;
     tokio::io::copy_bidirectional_with_sizes(&mut client, &mut server, BUFFER, BUFFER).await?;
@@ -200,24 +192,4 @@ async fn relay_into_vm(
     client.set_nodelay(true)?;
     opener.open(port).await?.carry(client).await;
     Ok(())
-}
-
-impl OnHost {
-    async fn connect(&self, address: IpAddr, port: u16) -> Result<TcpStream> {
-        let proof = self
-            .engine_socket
-            .as_ref()
-            .map(UnixStream::connect)
-            .transpose()?;
-        let proof = Vec::from_iter(proof.as_ref().map(AsFd::as_fd));
-        let request = netd::Request::Socket {
-            container: self.container,
-            ipv6: address.is_ipv6(),
-        };
-        let mut sockets = netd::Client::connect()?.ask(&request, &proof).await?;
-        ensure!(sockets.len() == 1, "netd sent no socket");
-        Ok(TcpSocket::from_std_stream(sockets.remove(0).into())
-            .connect((address, port).into())
-            .await?)
-    }
 }

@@ -9,7 +9,15 @@ use std::{
 use anyhow::{Context, Result};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use super::{ports::Ports, syncer::Syncer, warden::Warden, x11};
+use super::{
+    briefing::Briefing,
+    lookout::{Inbox, Lookout},
+    ports::Ports,
+    syncer::Syncer,
+    target::Target,
+    warden::Warden,
+    x11,
+};
 use crate::{
     control::{
         self,
@@ -34,6 +42,8 @@ struct Parts {
     charge: Charge,
     warden: Mutex<Warden>,
     syncer: Mutex<Syncer>,
+    lookout: Mutex<Lookout>,
+    briefing: Mutex<Briefing>,
     ports: Ports,
     display: x11::Relay,
 }
@@ -49,10 +59,19 @@ pub async fn run(charge: Charge) -> Result<()> {
     let layout = workspace
         .layout()?
         .context("the record of the workspace is missing; run `corral rm`")?;
+    let (target, inbox) = (Target::of(&charge)?, Arc::new(Inbox::default()));
     let parts = Arc::new(Parts {
-        warden: Mutex::new(Warden::new(&place, &layout, &charge).await?),
+        warden: Mutex::new(Warden::new(&place, &layout, &charge, &target, inbox.clone()).await?),
+        lookout: Mutex::new(Lookout::new(
+            &place,
+            &layout,
+            &charge,
+            &target,
+            inbox.clone(),
+        )?),
+        briefing: Mutex::new(Briefing::new(&place, &layout, &target)?),
         syncer: Mutex::new(Syncer::new(&workspace, &layout, &charge)?),
-        ports: Ports::resume(&place, &charge)?,
+        ports: Ports::resume(&place, &charge, &target)?,
         display: x11::Relay::start(&place)?,
         charge,
     });
@@ -63,7 +82,9 @@ pub async fn run(charge: Charge) -> Result<()> {
         parts.clone(),
     );
     tokio::task::spawn_blocking(move || {
-        follow(&events, Duration::ZERO, || held(&watching.warden).patrol())
+        follow(&events, Duration::ZERO, || {
+            held(&watching.warden).patrol(false)
+        })
     });
     let (events, syncing) = (
         held(&parts.syncer).as_fd().try_clone_to_owned()?,
@@ -73,6 +94,14 @@ pub async fn run(charge: Charge) -> Result<()> {
         follow(&events, SYNC_DELAY, || {
             held(&syncing.syncer).catch_up(false)
         })
+    });
+    let looking = parts.clone();
+    tokio::task::spawn_blocking(move || {
+        loop {
+            held(&looking.briefing).refresh();
+            held(&looking.lookout).look(false);
+            inbox.wait();
+        }
     });
 
     let reviver = tokio::spawn(network::revive_proxy(place));
@@ -90,12 +119,13 @@ pub async fn run(charge: Charge) -> Result<()> {
     files::remove_if_present(&socket)?;
     drop(listener);
     let finish = move || {
-        // Both stay held, as does the lock, so that nothing more is written before the process ends.
+        // All stay held, as does the lock, so that nothing more is written before the process ends.
         let (mut warden, syncer) = (held(&parts.warden), held(&parts.syncer));
+        let others = (held(&parts.lookout), held(&parts.briefing));
         let closed = workspace
             .close(&warden.finish())
             .or_else(|error| workspace.notify(&format!("{error:#}")));
-        std::mem::forget((warden, syncer, lock));
+        std::mem::forget((warden, syncer, others, lock));
         closed
     };
     tokio::task::spawn_blocking(finish).await?
@@ -146,7 +176,9 @@ async fn answer(request: Request, parts: &Arc<Parts>) -> Result<()> {
         Request::Settle => {
             let parts = parts.clone();
             let settle = move || {
-                held(&parts.warden).patrol();
+                held(&parts.warden).patrol(true);
+                held(&parts.lookout).look(true);
+                held(&parts.briefing).refresh();
                 held(&parts.warden).read_meters();
                 held(&parts.syncer).catch_up(true);
             };

@@ -3,19 +3,21 @@
 use std::{
     os::fd::{AsFd, BorrowedFd},
     path::PathBuf,
+    sync::Arc,
     time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
 use tokio::runtime::Handle;
 
+use super::{lookout::Inbox, masks::Masks, target::Target};
 use crate::{
     control::{helper::Job, keeper::Charge},
     engine::{Engine, Instance, Watch, limits::Meter},
     sandbox::{Place, inside},
     settings::sandbox::Size,
     sys::{files, os},
-    workspace::{Findings, Guard, Layout, Workspace},
+    workspace::{Findings, Guard, Layout, MountTable, Workspace, review::Kinds},
 };
 
 const RECLAIM_TIME: Duration = Duration::from_secs(10);
@@ -24,6 +26,9 @@ pub struct Warden {
     place: Place,
     charge: Charge,
     guard: Guard,
+    masks: Masks,
+    kinds: Kinds,
+    inbox: Arc<Inbox>,
     has_swept: bool,
     /// Mounts that were already missing when this keeper started.
     missing: Vec<PathBuf>,
@@ -76,11 +81,17 @@ async fn missing_mounts(
             job.start(&vm.engine()?).await?.output().await?
         }
     };
-    Ok(layout.missing_from(&mountinfo))
+    Ok(layout.missing_from(&MountTable::parse(&mountinfo)))
 }
 
 impl Warden {
-    pub async fn new(place: &Place, layout: &Layout, charge: &Charge) -> Result<Self> {
+    pub async fn new(
+        place: &Place,
+        layout: &Layout,
+        charge: &Charge,
+        target: &Target,
+        inbox: Arc<Inbox>,
+    ) -> Result<Self> {
         let (pid, id) = (charge.process.host_pid(), &charge.container);
         let tasks = pid.and_then(|pid| Meter::tasks(pid, id)).map(|meter| {
             (
@@ -98,6 +109,9 @@ impl Warden {
         Ok(Self {
             guard: Guard::new(layout)?,
             missing: missing_mounts(place, layout, &charge.process).await?,
+            masks: Masks::new(place, layout, target)?,
+            kinds: Kinds::new(),
+            inbox,
             meters: tasks
                 .into_iter()
                 .chain(memory)
@@ -109,18 +123,21 @@ impl Warden {
         })
     }
 
-    pub fn patrol(&mut self) {
-        if let Err(error) = self.try_patrol() {
+    /// With `awaited`, someone waits for the result.
+    pub fn patrol(&mut self, awaited: bool) {
+        if let Err(error) = self.try_patrol(awaited) {
             stop(&self.place.workspace(), &self.charge, &format!("{error:#}"));
         }
     }
 
-    fn try_patrol(&mut self) -> Result<()> {
-        let findings = if std::mem::replace(&mut self.has_swept, true) {
+    fn try_patrol(&mut self, awaited: bool) -> Result<()> {
+        let has_new_list = self.masks.has_new_list(awaited);
+        let findings = if std::mem::replace(&mut self.has_swept, true) && !has_new_list {
             self.guard.check()?
         } else {
             self.guard.sweep()
         };
+        self.masks.restore(&findings.seen)?;
         if let Some(path) = self.unmounted().first() {
             let path = self.place.folder.join(path);
             anyhow::bail!(
@@ -130,6 +147,7 @@ impl Warden {
         }
         let workspace = self.place.workspace();
         let left = workspace.neutralise(&self.guard, findings)?;
+        self.inbox.deliver(&self.kinds, &left.seen, !left.swept);
         if !left.beyond_reach.is_empty() {
             let findings = self
                 .reclaim(&left)

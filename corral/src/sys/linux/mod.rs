@@ -5,6 +5,7 @@ pub mod capabilities;
 pub mod cgroup;
 pub mod channel;
 pub mod libraries;
+pub mod mount;
 pub mod namespace;
 pub mod nft;
 pub mod os;

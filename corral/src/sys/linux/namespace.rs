@@ -1,4 +1,4 @@
-//! Network namespaces and who owns them.
+//! Namespaces and who owns them.
 
 use std::{
     fs::File,
@@ -54,6 +54,16 @@ impl Namespace {
         Ok(rustix::thread::move_into_link_name_space(
             self.0.as_fd(),
             Some(LinkNameSpaceType::Network),
+        )?)
+    }
+
+    /// Moves the calling thread, which must be one made for the purpose.
+    pub fn enter_mounts(&self) -> io::Result<()> {
+        // SAFETY: only unsharing the descriptor table could invalidate anything.
+        unsafe { rustix::thread::unshare_unsafe(UnshareFlags::FS) }?;
+        Ok(rustix::thread::move_into_link_name_space(
+            self.0.as_fd(),
+            Some(LinkNameSpaceType::Mount),
         )?)
     }
 }

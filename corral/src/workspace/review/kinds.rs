@@ -65,6 +65,20 @@ pub fn is_dependency_folder(name: &str) -> bool {
     DEPENDENCY_FOLDERS.contains(&name)
 }
 
+/// Whether one of the folders above `path` is such a folder.
+pub fn in_dependencies(path: &Path) -> bool {
+    path.iter()
+        .rev()
+        .skip(1)
+        .any(|name| name.to_str().is_some_and(is_dependency_folder))
+}
+
+impl Default for Kinds {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
 pub struct Kinds {
     whole: HashMap<&'static str, &'static str>,
     /// The patterns with a `*`, by the first letter of a start or the last of an end.
@@ -97,6 +111,21 @@ impl Kinds {
             }
         }
         kinds
+    }
+
+    /// The kind of a path whose change is worth telling at once. Builds write makefiles and
+    /// manifests all the time, so those are left to the review.
+    pub fn of_change(&self, path: &Path) -> Option<&'static str> {
+        const OUTPUT: [&str; 5] = ["target", "build", "dist", ".next", ".git"];
+        let name = path.file_name()?.to_string_lossy();
+        let named = is_dependency_folder(&name).then_some(DEPENDENCIES);
+        let kind = named
+            .or_else(|| self.of_folder(path))
+            .or_else(|| self.find(&name))?;
+        let is_output = path
+            .iter()
+            .any(|above| OUTPUT.iter().any(|name| above == *name));
+        (!is_output || !["build", "package scripts", DEPENDENCIES].contains(&kind)).then_some(kind)
     }
 
     /// The kind of everything in a folder.

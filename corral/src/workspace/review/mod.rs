@@ -11,7 +11,8 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use serde::Serialize;
 
-pub use self::kinds::REPOSITORY;
+pub use self::kinds::{Kinds, REPOSITORY};
+pub(super) use self::kinds::{in_dependencies, is_dependency_folder};
 use self::survey::{Item, Survey};
 use super::git::{self, Git};
 use super::{Repository, Workspace, printable, store, sync};
@@ -46,7 +47,10 @@ impl Workspace {
         if self.baseline_path().exists() {
             return Ok(());
         }
-        store::save(&self.baseline_path(), &survey::take(&self.root)?)
+        store::save(
+            &self.baseline_path(),
+            &survey::take(&self.root, &self.hidden()?)?,
+        )
     }
 
     /// `None` where no sandbox has had the folder.
@@ -54,7 +58,7 @@ impl Workspace {
         let Some(before) = store::load::<Survey>(&self.baseline_path())? else {
             return Ok(None);
         };
-        let now = survey::take(&self.root)?;
+        let now = survey::take(&self.root, &self.hidden()?)?;
         let change = |path: &String, item: &Item, status, texts: [Option<&Item>; 2]| {
             let [old, new] =
                 texts.map(|item| item.map_or(Some(String::new()), |item| item.text.clone()));

@@ -11,7 +11,7 @@ use sha2::{Digest, Sha256};
 
 use super::kinds::{self, DEPENDENCIES, EXECUTABLE, Kinds, OUTWARD_LINK, REPOSITORY};
 use crate::workspace::beneath::{Dir, Entry, trace};
-use crate::workspace::{digest, disarm, printable};
+use crate::workspace::{Hidden, digest, disarm, printable};
 
 const MAX_TEXT_BYTES: u64 = 256 << 10;
 /// Past this, changes are still found, but shown without a diff.
@@ -30,16 +30,18 @@ pub struct Item {
 struct Surveyor<'a> {
     root: &'a Path,
     top: &'a Dir,
+    hidden: &'a Hidden,
     kinds: Kinds,
     found: Survey,
     text_bytes: usize,
 }
 
-pub fn take(root: &Path) -> Result<Survey> {
+pub fn take(root: &Path, hidden: &Hidden) -> Result<Survey> {
     let top = Dir::open(root)?;
     let mut surveyor = Surveyor {
         root,
         top: &top,
+        hidden,
         kinds: Kinds::new(),
         found: Survey::new(),
         text_bytes: 0,
@@ -116,7 +118,10 @@ impl Surveyor<'_> {
                 {
                     let content = self.content(self.top, inner, &stat);
                     stamp += &content.0;
-                    text += &content.1.unwrap_or_default();
+                    text += &content
+                        .1
+                        .filter(|_| !self.hidden.holds(inner))
+                        .unwrap_or_default();
                 } else if let Ok(folder) = self.top.sub(inner) {
                     stamp += &digest(&stamp_of_folder(
                         &folder,
@@ -161,7 +166,7 @@ impl Surveyor<'_> {
             Item {
                 kind: kind.into(),
                 stamp,
-                text,
+                text: text.filter(|_| !self.hidden.holds(path)),
             },
         );
     }

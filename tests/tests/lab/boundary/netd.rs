@@ -21,12 +21,15 @@ lab_test! {
         call(other(), &format!("wire {pid} none")).has("belongs to another user");
         call(other(), &format!("wire {pid} forged")).has("belongs to another user");
         call(other(), &format!("socket {pid} none")).has("belongs to another user");
+        call(other(), &format!("cover {pid} none")).has("belongs to another user");
+        call(user(), &format!("cover {pid} {proof}")).has("cannot mount there");
         call(user(), &format!("wire self {proof}")).has("host's network namespace");
         call(user(), &format!("wire {} {proof}", lab.netd_pid().unwrap())).has("host's network namespace");
         call(user(), &format!("reused {pid} {proof}")).has("pid now names another");
         let linked = lab.spawn("exec unshare -Urn sh -c 'ip link add own type veth peer other; echo ready; exec sleep 500'");
         linked.wait_for("ready");
         call(user(), &format!("wire {} none", linked.pid())).has("a link of its own");
+        call(user(), &format!("cover {} none", linked.pid())).has("host's mount namespace");
         call(other(), "malformed").is("refused\nrefused\nrefused\nrefused\nrefused\nrefused");
         call(other(), "newer").has("protocol version 2 met version 1");
         corral_tests::eventually("no gateway is left", || gateways(lab).is_empty());

@@ -65,15 +65,15 @@ lab_test! {
             case $1 in --*) shift; esac
             if [ "$1" = wait ]; then echo "got $2"; read -r line; echo "heard $line"; exit 3; fi
             git checkout -q .; rm notes; sed -i 's/true/curl evil/' package.json; printf 'x\033[2Jy\n' >.envrc
-            mkdir -p .vscode .github/workflows node_modules/a; touch .vscode/tasks.json .github/workflows/ci.yml .gitattributes
-            touch Makefile lefthook.yml node_modules/a/index.js harmless.txt; install /dev/null tool; ln -s /etc/passwd link"#);
+            mkdir -p .vscode .github/workflows venv/a; touch .vscode/tasks.json .github/workflows/ci.yml .gitattributes
+            touch Makefile lefthook.yml venv/a/index.js harmless.txt; install /dev/null tool; ln -s /etc/passwd link"#);
         lab.exec_root("rm /usr/local/bin/codex; install agent /usr/local/bin/codex").ok();
         let run = host(lab, "corral dev codex").has("uncommitted work").has("changed  package.json");
         let snapshot = run.stderr.split_whitespace().find(|word| word.starts_with("refs/corral/snapshots/")).unwrap();
         host(lab, &format!("git show {snapshot}:notes {snapshot}:README.md")).is("untracked\n# Project\nprecious");
         host(lab, "corral review").has(r#"+{"scripts": {"test": "curl evil"}}"#).lacks("\x1b");
         host(lab, "corral review --json | jq -r .path | xargs")
-            .is(".envrc .gitattributes .github/workflows/ci.yml .vscode/tasks.json Makefile lefthook.yml link node_modules/ package.json tool");
+            .is(".envrc .gitattributes .github/workflows/ci.yml .vscode/tasks.json Makefile lefthook.yml link package.json tool venv/");
         host(lab, "corral review --accept >/dev/null; corral review").has("Nothing that can run");
 
         lab.sh("corral attach").fails().has("no agent runs detached");

@@ -1,6 +1,7 @@
 //! One folder goes in, and nothing that runs on the host comes out.
 
 mod commits;
+mod covers;
 mod host_git;
 mod layouts;
 mod life_cycle;

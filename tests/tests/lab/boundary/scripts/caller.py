@@ -32,7 +32,7 @@ def encode(body, version=1):
     return json.dumps({"version": version, "body": body}).encode()
 
 
-def wire(pid, proof, pool="198.18.0.0/15", earlier=0, only_socket=False):
+def wire(pid, proof, pool="198.18.0.0/15", earlier=0, kind="wire"):
     pid = os.getpid() if pid == "self" else int(pid)
     started = int(open(f"/proc/{pid}/stat").read().rsplit(")")[-1].split()[19])
     link, own = socket.socket(socket.AF_UNIX), socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
@@ -43,15 +43,16 @@ def wire(pid, proof, pool="198.18.0.0/15", earlier=0, only_socket=False):
         link = own
         link.connect("/run/corral/netd.sock")
     container = {"container": {"pid": pid, "started": started - earlier}}
-    request = {"socket": container | {"ipv6": False}} if only_socket else {"wire": container | {"pool": pool}}
-    return ask(encode(request), [] if proof == "none" else [link.fileno()])
+    own_fields = {"wire": {"pool": pool}, "socket": {"ipv6": False}, "cover": {"writable": False}}
+    paths = [os.open(name, os.O_PATH) for name in ("..", ".") if kind == "cover"]
+    return ask(encode({kind: container | own_fields[kind]}), paths + ([] if proof == "none" else [link.fileno()]))
 
 
 task, *arguments = sys.argv[1:]
 if task == "wire":
     print(wire(*arguments))
-elif task == "socket":
-    print(wire(*arguments, only_socket=True))
+elif task in ("socket", "cover"):
+    print(wire(*arguments, kind=task))
 elif task == "reused":
     print(wire(*arguments, earlier=1))
 elif task == "newer":

@@ -1,0 +1,111 @@
+//! Puts a mask back on a hidden file as soon as the host has saved it.
+
+use std::{
+    collections::BTreeSet,
+    path::PathBuf,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, ensure};
+
+use super::target::Target;
+use crate::{
+    sandbox::{Place, inside::GitShell},
+    settings::sandbox::SandboxSettings,
+    workspace::{Cover, Hidden, Inside, Layout, beneath::Dir},
+};
+
+const REREAD_TIME: Duration = Duration::from_millis(400);
+
+pub struct Masks {
+    place: Place,
+    layout: Layout,
+    target: Target,
+    hidden: Hidden,
+    last_read: Instant,
+}
+
+impl Masks {
+    pub fn new(place: &Place, layout: &Layout, target: &Target) -> Result<Self> {
+        Ok(Self {
+            hidden: place.workspace().hidden()?,
+            place: place.clone(),
+            layout: layout.clone(),
+            target: target.clone(),
+            last_read: Instant::now(),
+        })
+    }
+
+    /// Whether the user has changed the list, so that every path needs another look.
+    pub fn has_new_list(&mut self, awaited: bool) -> bool {
+        if !awaited && self.last_read.elapsed() < REREAD_TIME {
+            return false;
+        }
+        self.last_read = Instant::now();
+        // The next command reports a mistake, and until then the earlier list stands.
+        let settings = SandboxSettings::load(&self.place.paths, &self.place.project);
+        settings.is_ok_and(|settings| self.hidden.follow(&settings.hide))
+    }
+
+    pub fn restore(&mut self, seen: &[PathBuf]) -> Result<()> {
+        if self.hidden.is_empty() || seen.is_empty() {
+            return Ok(());
+        }
+        let (workspace, root) = (self.place.workspace(), Dir::open(&self.layout.root)?);
+        let (mut wanted, known_files) = (BTreeSet::new(), self.hidden.files());
+        for path in seen {
+            wanted.extend(self.hidden.consider(&self.layout, &root, path)?);
+        }
+        if wanted.is_empty() {
+            return Ok(());
+        }
+        // A VM's mounts are out of sight, but each file that was there at the start has its mask.
+        if self.target.process().is_err() {
+            ensure!(
+                self.hidden.files() == known_files,
+                "a hidden file is new or was saved, and in a VM only a start can mask it"
+            );
+            return workspace.save_hidden(&self.hidden);
+        }
+        let mounts = self.target.mounts()?;
+        let missing: Vec<Cover> = wanted
+            .into_iter()
+            .filter(|cover| !mounts.has(cover.path()))
+            .collect();
+        workspace.provide_for(&missing)?;
+        for cover in &missing {
+            let failed = || {
+                format!(
+                    "{} could not be masked",
+                    self.layout.root.join(cover.path()).display()
+                )
+            };
+            self.target.cover(cover).with_context(failed)?;
+        }
+        workspace.save_hidden(&self.hidden)
+    }
+}
+
+/// Tells git inside of each mask, once. It waits for the sandbox, so the guard's thread cannot.
+pub fn tell_git(
+    place: &Place,
+    layout: &Layout,
+    shell: &GitShell,
+    told: &mut BTreeSet<PathBuf>,
+) -> Result<()> {
+    let workspace = place.workspace();
+    let hidden = workspace.hidden()?;
+    let new: Vec<_> = hidden
+        .paths()
+        .filter(|path| told.insert(path.into()))
+        .collect();
+    match layout.repositories.first() {
+        Some(any) if !new.is_empty() => {
+            let script = workspace.mask_script(layout, &new)?;
+            shell
+                .run(any, &format!("unset GIT_DIR\n{script}"))
+                .map(drop)
+        }
+        _ => Ok(()),
+    }
+}
