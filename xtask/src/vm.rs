@@ -47,7 +47,7 @@ const PASSED: &str = "vm: passed";
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Run only the lab's tests whose names contain one of these; `service` is the systemd check
+    /// Run only the lab's tests whose names contain one of these; `service` and `walkthrough` are scripts
     #[arg(default_values = ["service", "boundary::"], default_value_if("docker", "true", "in_vm::"))]
     filters: Vec<String>,
     /// Put only Docker in the guest, as on macOS, and run the `in_vm` tests from outside it

@@ -12,7 +12,7 @@ echo "vm: Linux $(uname -r), $(stat -fc %T /sys/fs/cgroup), $(systemctl --versio
 failed=0
 filters=()
 while read -r filter; do
-    if [ -x "vm/$filter.sh" ]; then
+    if [ "$filter" = service ] || [ "$filter" = walkthrough ]; then
         "vm/$filter.sh" </dev/null 2>&1 | cat
         [ "${PIPESTATUS[0]}" = 0 ] || failed=1
     else

@@ -53,7 +53,6 @@ systemctl is-enabled corral-netd
 # A podman that was never used gets storage that does not copy each image.
 type_in 'corral doctor' 'All is in place'
 systemctl stop "user@$uid"
-loginctl kill-user --signal=KILL user || true
 rm -rf /home/user/.local/share/containers /run/user/$uid/{containers,libpod,podman}
 systemctl start "user@$uid"
 use_prepared_storage

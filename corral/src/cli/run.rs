@@ -143,11 +143,11 @@ fn snapshot(place: &Place) -> Result<()> {
         .unwrap_or_default()
     {
         if let Some(name) = workspace.snapshot(&repository)? {
-            let place = std::path::Path::new(".").join(&repository.path);
-            workspace.notify(&format!(
-                "Your uncommitted work in {} is saved as {name}",
-                place.display()
-            ))?;
+            let place = match repository.path.as_os_str().is_empty() {
+                true => String::new(),
+                false => format!(" in {}", repository.path.display()),
+            };
+            workspace.notify(&format!("Your uncommitted work{place} is saved as {name}"))?;
         }
     }
     review::pass_on_notices(place);

@@ -254,6 +254,22 @@ fn the_keyring_holds_secrets_and_a_locked_one_is_reported() {
         call("DBus /", "DBus.ListNames").says("org.freedesktop.secrets")
     });
 
+    // With podman out of its reach, purge leaves the lab's image.
+    let login = "secrets /org/freedesktop/secrets/collection/login";
+    let items = || {
+        call(
+            login,
+            "DBus.Properties.Get string:org.freedesktop.Secret.Collection string:Items",
+        )
+        .ok()
+    };
+    let purge = "XDG_RUNTIME_DIR=/none corral purge --yes";
+    on_bus("echo passing-value | corral secret set GONE --host api.test").ok();
+    lab.sh(purge).fails().has("GONE is still in the keyring");
+    items().has("login/");
+    on_bus(&format!("{purge}; corral build --base $LAB_BASE_IMAGE")).ok();
+    items().lacks("login/");
+
     on_bus(&format!(
         "echo {REAL} | corral secret set KEY --host api.test"
     ))

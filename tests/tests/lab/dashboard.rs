@@ -252,6 +252,11 @@ fn a_browser_is_opened_with_a_ticket_and_steers_two_sandboxes() {
     page.click("#filters .chip", "×");
     assert_eq!(page.value("location.search"), "");
 
+    page.press("[");
+    page.sees("#filters .chip", "×");
+    page.press("]");
+    page.loses("#filters", "×");
+
     page.press("4");
     let button = ".card[data-key^='project'] button";
     page.click(button, "learn");

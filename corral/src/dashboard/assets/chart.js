@@ -74,3 +74,15 @@ export function renderChart({ periods, start, step }) {
     ]),
   );
 }
+
+/**
+ * The period of the next bar that has traffic, before or after the chosen one.
+ * @param {Overview} overview
+ * @param {number} way -1 or 1.
+ */
+export function nextBar({ periods, start, step }, way) {
+  const times = periods.flatMap((own, place) => (own.allowed + own.blocked ? [(start + place * step) * 1000] : []));
+  const chosen = Number(view.from || Infinity);
+  const from = way < 0 ? times.findLast((time) => time < chosen) : times.find((time) => time > chosen);
+  return from ? { from: String(from), to: String(from + step * 1000) } : { from: "", to: "" };
+}

@@ -163,6 +163,7 @@ function renderFooter({ lost, trimmed, missed_captures, forwarding }) {
     hint("↑ ↓", "select"),
     hint("← →", "tabs"),
     hint("1–4", "panels"),
+    hint("[ ]", "chart"),
     hint("b", "blocked"),
     hint("p", "pause"),
     hint("Esc", "close"),

@@ -1,7 +1,7 @@
 // Keeping the page up to date, and what its buttons and keys do.
 
 import { act, coalesced, get, Refused, sleep, takeToken } from "./api.js";
-import { renderChart } from "./chart.js";
+import { nextBar, renderChart } from "./chart.js";
 import { chooseCapture, refreshDetail, renderDetail } from "./detail.js";
 import { byId, h, update } from "./dom.js";
 import { PANELS, renderBanners, renderFrame } from "./frame.js";
@@ -205,6 +205,8 @@ const KEYS = {
   ArrowRight: () => moveTab(1),
   ArrowLeft: () => moveTab(-1),
   b: () => changeView({ verdict: view.verdict === "blocked" ? "" : "blocked" }),
+  "[": () => overview && changeView(nextBar(overview, -1)),
+  "]": () => overview && changeView(nextBar(overview, 1)),
   p: togglePause,
   Escape: () => changeView(view.entry ? { entry: "" } : NO_FILTER),
   ...Object.fromEntries(PANELS.map((panel, place) => [place + 1, () => changeView({ panel, entry: "" })])),
