@@ -2,8 +2,8 @@
 
 use std::{
     collections::HashMap,
-    fs::File,
-    io::Write,
+    fs::{self, File},
+    io::{self, Write},
     net::{IpAddr, Ipv4Addr},
     ops::Range,
     path::{Path, PathBuf},
@@ -59,7 +59,12 @@ impl Names {
             file: None,
             lines: 0,
         };
-        let text = files::read_if_present(path)?.unwrap_or_default();
+        let bytes = match fs::read(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+            bytes => bytes.with_context(|| format!("cannot read {}", path.display()))?,
+        };
+        // Damage costs only the lines that it is in.
+        let text = String::from_utf8_lossy(&bytes);
         // A line without its end was cut short, and its name with it.
         for line in text
             .split_inclusive('\n')

@@ -35,10 +35,6 @@ pub fn measure(engine: Engine, runs: usize) -> Result<()> {
         sizes.push(day.rows);
         lab.stop()?;
     }
-    let cell = |(_, _, inside, outside): &Row| {
-        let beside = outside.map(|outside| format!(", {:.2} of outside", inside / outside));
-        format!("{} ms{}", figure(inside * 1e3), beside.unwrap_or_default())
-    };
     println!("\n| Work | Usual size | Time | At ten times the size |\n|---|---|---|---|");
     for (usual, large) in sizes[0].iter().zip(&sizes[1]) {
         println!(
@@ -50,6 +46,11 @@ pub fn measure(engine: Engine, runs: usize) -> Result<()> {
         );
     }
     Ok(())
+}
+
+fn cell((_, _, inside, outside): &Row) -> String {
+    let beside = outside.map(|outside| format!(", {:.2} of outside", inside / outside));
+    format!("{} ms{}", figure(inside * 1e3), beside.unwrap_or_default())
 }
 
 struct Day<'a> {
@@ -122,8 +123,7 @@ impl Day<'_> {
                     times.push(output.trim().parse()?);
                 }
             }
-            self.rows
-                .push((work, size, median(inside), Some(median(outside))));
+            self.note((work, size, median(inside), Some(median(outside))));
         }
         self.shell(&format!("{engine} kill plain; {engine} rm -f plain"))
             .map(drop)
@@ -216,8 +216,13 @@ impl Day<'_> {
         let times = (0..runs)
             .map(|_| self.shell(&line))
             .collect::<Result<_>>()?;
-        self.rows.push((work, size, median(times), None));
+        self.note((work, size, median(times), None));
         Ok(())
+    }
+
+    fn note(&mut self, row: Row) {
+        eprintln!("{}, {}: {}", row.0, row.1 * self.scale, cell(&row));
+        self.rows.push(row);
     }
 
     /// Returns the seconds that it took.
