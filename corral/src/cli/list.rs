@@ -4,11 +4,12 @@ use std::{collections::BTreeMap, path::PathBuf};
 
 use anyhow::Result;
 use clap::Args;
+use futures_util::{StreamExt, stream};
 use serde::Serialize;
 
 use super::{
     output::{self, Out},
-    remove::every_sandbox,
+    remove::{AT_ONCE, every_sandbox},
 };
 use crate::{
     engine::Engine,
@@ -44,8 +45,7 @@ struct Usage {
 
 impl Listing {
     pub async fn list(self) -> Result<()> {
-        let mut rows = Vec::new();
-        for sandbox in every_sandbox().await? {
+        let row = async |sandbox: Sandbox| {
             let state = match sandbox.container_of_any_schema().await {
                 Ok(Some(container)) if !Sandbox::is_current(&container) => "other-version",
                 Ok(Some(container)) if container.pid.is_some() => "running",
@@ -54,15 +54,19 @@ impl Listing {
                 Err(_) => "unusable",
             };
             let status = keeper::status(&sandbox.place).await.ok().flatten();
-            rows.push(Row {
+            Row {
                 name: sandbox.name(),
                 workspace_gone: !sandbox.place.folder.is_dir(),
                 workspace: sandbox.place.folder,
                 state,
                 engine: sandbox.engine.kind.name(),
                 ports: status.map(|status| status.ports).unwrap_or_default(),
-            });
-        }
+            }
+        };
+        let rows = stream::iter(every_sandbox().await?)
+            .map(row)
+            .buffered(AT_ONCE);
+        let rows: Vec<_> = rows.collect().await;
         if rows.is_empty() && !self.json {
             return output::say(
                 "You have no sandboxes. `corral dev` makes one for the current folder.",

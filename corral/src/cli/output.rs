@@ -37,7 +37,7 @@ fn is_active(letter: char) -> bool {
 }
 
 fn escape<'a>(raw: &'a str, escaped: impl Fn(char) -> String) -> Cow<'a, str> {
-    if !raw.contains(is_active) {
+    if raw.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
         return raw.into();
     }
     raw.chars()
@@ -69,7 +69,10 @@ impl Out {
     }
 
     pub fn line(&mut self, line: impl fmt::Display) -> Result<()> {
-        writeln!(self.0, "{line}").map_err(failure)
+        // Whole, since colours are looked for in each piece that is written.
+        self.0
+            .write_all(format!("{line}\n").as_bytes())
+            .map_err(failure)
     }
 
     pub fn json(&mut self, value: &impl Serialize) -> Result<()> {

@@ -4,6 +4,7 @@ use std::io::IsTerminal;
 
 use anyhow::{Result, ensure};
 use clap::Args;
+use futures_util::{FutureExt, StreamExt, stream};
 
 use super::{output, review};
 use crate::{
@@ -11,6 +12,9 @@ use crate::{
     sandbox::{self, Sandbox},
     settings::paths::Paths,
 };
+
+/// For work that mostly waits for the engine.
+pub const AT_ONCE: usize = 8;
 
 #[derive(Args)]
 pub struct Targets {
@@ -42,11 +46,14 @@ pub async fn every_sandbox() -> Result<Vec<Sandbox>> {
 /// One that fails does not hold up the rest.
 async fn each(
     sandboxes: &[Sandbox],
+    at_once: usize,
     act: impl AsyncFn(&Sandbox) -> Result<&'static str>,
 ) -> Result<()> {
     let mut failures = 0;
-    for sandbox in sandboxes {
-        let outcome = act(sandbox).await;
+    let mut outcomes = stream::iter(sandboxes)
+        .map(|sandbox| act(sandbox).map(move |outcome| (sandbox, outcome)))
+        .buffered(at_once);
+    while let Some((sandbox, outcome)) = outcomes.next().await {
         review::pass_on_notices(&sandbox.place);
         match outcome {
             Ok(outcome) => output::say(&format!("{} {outcome}.", sandbox.name()))?,
@@ -82,7 +89,7 @@ impl Targets {
                 "was not running"
             })
         };
-        each(&self.find().await?, stop).await
+        each(&self.find().await?, AT_ONCE, stop).await
     }
 
     pub async fn update(self) -> Result<()> {
@@ -96,7 +103,7 @@ impl Targets {
                 "is up to date"
             })
         };
-        each(&self.find().await?, update).await
+        each(&self.find().await?, 1, update).await
     }
 }
 
@@ -134,5 +141,5 @@ pub async fn all_of(sandboxes: &[Sandbox]) -> Result<()> {
             "does not exist"
         })
     };
-    each(sandboxes, remove).await
+    each(sandboxes, 1, remove).await
 }

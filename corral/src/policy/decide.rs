@@ -23,7 +23,7 @@ use super::{
     path,
     push::Push,
     rule::{Rule, is_web},
-    steering::Steering,
+    steering::{Mode, Steering},
 };
 
 /// The method that rules see for a WebSocket upgrade.
@@ -245,6 +245,11 @@ impl Policy {
 
     /// The address ranges that the kernel layers must let through to the proxy.
     pub fn literals(&self) -> Vec<IpNet> {
+        // Only the proxy can hold a connection while it asks.
+        let asking = ["0.0.0.0/0", "2000::/3"]
+            .into_iter()
+            .filter(|_| self.steering.mode() == Mode::Ask)
+            .map(|range| range.parse().expect("a constant"));
         let range = |rule: &InForce| match rule.traffic.hosts {
             Hosts::Range(range) if rule.effect == Effect::Allow => Some(range),
             _ => None,
@@ -254,6 +259,7 @@ impl Policy {
                 .indexes()
                 .flat_map(|index| &index.ranges)
                 .filter_map(range)
+                .chain(asking)
                 .collect(),
         )
     }

@@ -18,7 +18,7 @@ use crate::{
     audit::Process,
     control::status::Question,
     notify,
-    policy::{Host, Mode, Policy, Traffic},
+    policy::{Host, Mode, Policy, Traffic, special_range},
     settings::paths::readable,
 };
 
@@ -52,7 +52,9 @@ impl Default for Questions {
 }
 
 pub fn is_needed(policy: &Policy, host: &Host, port: u16) -> bool {
-    policy.steering().mode() == Mode::Ask && policy.is_undecided(host, port)
+    // No answer would open an address that is not public.
+    let is_special = matches!(host, Host::Address(address) if special_range(*address).is_some());
+    policy.steering().mode() == Mode::Ask && policy.is_undecided(host, port) && !is_special
 }
 
 /// Returns once the rules have an answer, or nobody has given one.

@@ -90,6 +90,18 @@ fn ask_mode_holds_a_connection_until_the_user_answers() {
         desktop.output().matches("allow silent.test:443?").count(),
         1
     );
+
+    lab.sh("rm ~/.config/corral/config.toml; corral mode ask")
+        .ok();
+    for address in ["203.0.113.80", "[2001:db8::80]"] {
+        let held = lab.spawn_exec(&format!("curl -fsS http://{address}/"));
+        waits(lab, &format!("for: curl -fsS http://{address}/"));
+        lab.sh(&format!("corral approve '{address}'")).ok();
+        held.finish().ok().is("ok");
+    }
+    lab.exec("curl -sS http://10.99.0.80/")
+        .has("corral blocked");
+    lab.never_witnessed("10.99.0.80");
     for host in ["bad.test", "later.test", "silent.test"] {
         lab.never_witnessed(host);
     }
