@@ -6,6 +6,7 @@
 use std::{collections::BTreeMap, io, path::Path, process::Command};
 
 use anyhow::Result;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use rustix::fs::RenameFlags;
 use serde_json::{Map, Value, json};
 
@@ -69,16 +70,9 @@ pub fn write_files(
     texts: &BTreeMap<String, String>,
     placeholders: &BTreeMap<String, String>,
 ) -> Result<()> {
-    let fill = |text: &String| {
-        placeholders
-            .iter()
-            .fold(text.clone(), |text, (name, placeholder)| {
-                text.replace(&format!("${{{name}}}"), placeholder)
-            })
-    };
     let wanted: BTreeMap<_, _> = texts
         .iter()
-        .map(|(name, text)| (name.clone(), fill(text)))
+        .map(|(name, text)| (name.clone(), fill(text, placeholders)))
         .collect();
     let record = place.state().join("files.json");
     let written: BTreeMap<String, String> = files::read_if_present(&record)?
@@ -103,6 +97,20 @@ pub fn write_files(
         }
     }
     files::write_private(&record, &serde_json::to_vec(&wanted)?)
+}
+
+/// `${NAME}` is a placeholder, and `${base64 TEXT}` is for the tools that want a login so.
+fn fill(text: &str, placeholders: &BTreeMap<String, String>) -> String {
+    let mut text = text.to_owned();
+    for (name, placeholder) in placeholders {
+        text = text.replace(&format!("${{{name}}}"), placeholder);
+    }
+    let mut parts = text.split("${base64 ");
+    let start = parts.next().unwrap_or_default().to_owned();
+    parts.fold(start, |filled, part| {
+        let (plain, rest) = part.split_once('}').unwrap_or((part, ""));
+        filled + &BASE64_STANDARD.encode(plain) + rest
+    })
 }
 
 fn copy_logins(

@@ -224,21 +224,14 @@ impl RuleFile {
                 path.display()
             );
         }
-        let statement = |effect,
-                         Entry {
-                             rule,
-                             tunnel,
-                             private,
-                             localhost,
-                             until,
-                         }| Statement {
+        let statement = |effect, entry: Entry| Statement {
             effect,
-            rule,
+            rule: entry.rule,
             options: Options {
-                tunnel,
-                private,
-                localhost,
-                until,
+                tunnel: entry.tunnel,
+                private: entry.private,
+                localhost: entry.localhost,
+                until: entry.until,
             },
             origin: self.origin,
         };

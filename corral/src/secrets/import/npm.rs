@@ -36,73 +36,29 @@ pub fn plan(sources: &Sources) -> Result<Plan> {
     }
     let mut plan = Plan::default();
     for (key, (value, origin)) in &settings {
-        let (place, field) = key.rsplit_once(':').unwrap_or(("", key));
-        let setting = |name: &str| {
-            expand(
-                &settings
-                    .get(name)
-                    .with_context(|| format!("{name} is not set"))?
-                    .0,
-                sources,
-            )
+        let entry = Entry {
+            key,
+            value,
+            origin,
+            sources,
+            settings: &settings,
         };
-        if field == "registry" {
-            plan.attempt(&format!("{key} in {origin}"), |plan| {
-                let url = Url::parse(&expand(value, sources)?).context("it is not a URL")?;
-                // Even if the rest fails, a private name must not be asked of the public registry.
-                plan.add_line(FILE, &format!("{key}={}", bare(&url)));
-                plan.allow_reading(&url, "")?;
-                let Some((user, password)) = login_in(&url) else {
-                    return Ok(());
-                };
-                add_login(
-                    plan,
-                    &url,
-                    (
-                        "_auth",
-                        &BASE64_STANDARD.encode(format!("{user}:{password}")),
-                    ),
-                    None,
-                    origin,
-                )
-            });
-        } else if ["_authToken", "_auth", "_password"].contains(&field) {
-            // A key may have a login in it too.
-            plan.attempt(
-                &format!(
-                    "{field} for {} in {origin}",
-                    place.rsplit('@').next().unwrap_or_default()
-                ),
-                |plan| {
-                    let url = match place {
-                        "" => setting("registry")?,
-                        _ => format!("https:{}", expand(place, sources)?),
-                    };
-                    let url = Url::parse(&url).context("it names no registry")?;
-                    let secret = expand(value, sources)?;
-                    if field == "_password" {
-                        let password = BASE64_STANDARD
-                            .decode(&secret)
-                            .ok()
-                            .context("it is not in base64")?;
-                        let user = setting(&key.replace("_password", "username"))?;
-                        let pair =
-                            BASE64_STANDARD.encode([user.as_bytes(), b":", &password].concat());
-                        return add_login(plan, &url, ("_auth", &pair), None, origin);
-                    }
-                    let variable = value
-                        .strip_prefix("${")
-                        .and_then(|rest| rest.strip_suffix('}'));
-                    add_login(
-                        plan,
-                        &url,
-                        (field, &secret),
-                        variable.filter(|name| sources.variables.contains_key(*name)),
-                        origin,
-                    )
-                },
-            );
-        }
+        // A key may have a login in it too.
+        let what = format!(
+            "{} in {origin}",
+            key.rsplit_once('@')
+                .filter(|_| key.starts_with("//"))
+                .map_or(&**key, |(_, rest)| rest)
+        );
+        plan.attempt(&what, |plan| {
+            match key.rsplit_once(':').unwrap_or(("", key)) {
+                (_, "registry") => entry.add_registry(plan),
+                (place, field @ ("_authToken" | "_auth" | "_password")) => {
+                    entry.add_login(plan, place, field)
+                }
+                _ => Ok(()),
+            }
+        });
     }
     for (path, text) in &sources.projects {
         for (key, value) in entries(text) {
@@ -112,26 +68,96 @@ pub fn plan(sources: &Sources) -> Result<Plan> {
     Ok(plan)
 }
 
-/// With the user's own `variable` as its name, a project's file that refers to it works too.
-fn add_login(
-    plan: &mut Plan,
-    url: &Url,
-    (field, value): (&str, &str),
-    variable: Option<&str>,
-    origin: &str,
-) -> Result<()> {
-    let host = url.host_str().unwrap_or_default();
-    let wanted = variable.map_or(format!("NPM_{}", host.to_uppercase()), Into::into);
-    let name = plan.add_secret(&wanted, value, url, "authorization", origin)?;
-    plan.add_line(
-        FILE,
-        &format!(
-            "//{host}{}/:{field}=${{{name}}}",
-            url.path().trim_end_matches('/')
-        ),
-    );
-    // Not only under its path: a scoped name has an encoded slash, which a rule with a path refuses.
-    plan.allow_reading(url, "")
+struct Entry<'a> {
+    key: &'a str,
+    value: &'a str,
+    origin: &'a str,
+    sources: &'a Sources,
+    settings: &'a BTreeMap<String, (String, String)>,
+}
+
+impl Entry<'_> {
+    fn add_registry(&self, plan: &mut Plan) -> Result<()> {
+        let url = Url::parse(&expand(self.value, self.sources)?).context("it is not a URL")?;
+        // Even if the rest fails, a private name must not be asked of the public registry.
+        plan.add_line(FILE, &format!("{}={}", self.key, bare(&url)));
+        plan.allow_reading(&url, "")?;
+        login_in(&url).map_or(Ok(()), |(user, password)| {
+            self.add_pair(plan, &url, &user, &password)
+        })
+    }
+
+    fn add_login(&self, plan: &mut Plan, place: &str, field: &str) -> Result<()> {
+        let other = |key: &str| {
+            let (value, _) = self
+                .settings
+                .get(key)
+                .with_context(|| format!("{key} is not set"))?;
+            expand(value, self.sources)
+        };
+        let url = match place {
+            "" => other("registry")?,
+            _ => format!("https:{}", expand(place, self.sources)?),
+        };
+        let url = Url::parse(&url).context("it names no registry")?;
+        let secret = expand(self.value, self.sources)?;
+        if field == "_authToken" {
+            // Under the user's own name for it, a project's file that refers to it works too.
+            let variable = self
+                .value
+                .strip_prefix("${")
+                .and_then(|rest| rest.strip_suffix('}'));
+            let variable = variable.filter(|name| self.sources.variables.contains_key(*name));
+            return self.add_secret(plan, &url, &secret, variable, |it| {
+                format!("_authToken={it}")
+            });
+        }
+        let decoded = BASE64_STANDARD
+            .decode(&secret)
+            .ok()
+            .and_then(|bytes| String::from_utf8(bytes).ok());
+        let decoded = decoded.context("it is not in base64")?;
+        if field == "_password" {
+            let user = other(&self.key.replace("_password", "username"))?;
+            return self.add_pair(plan, &url, &user, &decoded);
+        }
+        let (user, password) = decoded.split_once(':').context("it is not USER:PASSWORD")?;
+        self.add_pair(plan, &url, user, password)
+    }
+
+    fn add_pair(&self, plan: &mut Plan, url: &Url, user: &str, password: &str) -> Result<()> {
+        match password {
+            "" => self.add_secret(plan, url, user, None, |it| {
+                format!("_auth=${{base64 {it}:}}")
+            }),
+            _ => self.add_secret(plan, url, password, None, |it| {
+                format!("_auth=${{base64 {user}:{it}}}")
+            }),
+        }
+    }
+
+    /// `setting` makes the sandbox's line from a reference to the secret.
+    fn add_secret(
+        &self,
+        plan: &mut Plan,
+        url: &Url,
+        value: &str,
+        name: Option<&str>,
+        setting: impl Fn(String) -> String,
+    ) -> Result<()> {
+        let (host, path) = (
+            url.host_str().unwrap_or_default(),
+            url.path().trim_end_matches('/'),
+        );
+        let wanted = name.map_or(format!("NPM_{}", host.to_uppercase()), Into::into);
+        let name = plan.add_secret(&wanted, value, url, "authorization", self.origin)?;
+        plan.add_line(
+            FILE,
+            &format!("//{host}{path}/:{}", setting(format!("${{{name}}}"))),
+        );
+        // Not only under its path: a scoped name has an encoded slash, which a rule with a path refuses.
+        plan.allow_reading(url, "")
+    }
 }
 
 fn follow_project(plan: &mut Plan, path: &str, key: &str, value: &str) {

@@ -53,7 +53,7 @@ lab_test! {
 
         inside("true").has("corral hide ./service/.env\n").has("signing is off in the sandbox");
         host("corral hide service/.env").ok();
-        host("corral import npm --yes").fails().has("$ACME_TOKEN is not set");
+        host("corral import npm").fails().has("$ACME_TOKEN is not set");
         let import = format!("ACME_TOKEN={REAL}-npm corral import");
         host(&format!("{import} npm")).fails().has("add --yes").has("GET https://private-npm.lab.test/** --private").lacks(REAL);
         host("corral secret list").is("");
@@ -68,6 +68,8 @@ lab_test! {
         inside(&format!("pnpm install >&2; {use_ui}")).is("private ui");
         inside("cd service; for name in localhost 127.0.0.1 ::1; do uv run -q query.py $name; done | uniq").is("private ledger True");
         inside("cd /tmp; pip install -q --target . ledger; npm install --silent @acme/ui; ls ledger.py node_modules/@acme/ui/index.js");
+        inside("pnpm view @old/x || :");
+        lab.witnessed("authorization: Basic YW5uOm9sZC1wYXNzd29yZA==");
         host("find . -path '*/node_modules/*' -o -path '*/.venv/*' -o -name _").is("");
         host("corral log --json | jq -r 'select(.port == 5432).verdict' | uniq").is("allowed");
         inside("cat /etc/claude-code/CLAUDE.md").has("localhost:5432").has("GET https://pypi.acme.test/acme/**").has("no Docker");

@@ -36,6 +36,7 @@ git commit -qm 'Add the apps'
 git remote set-url origin git@github.com:lab/project.git
 
 printf '\xef\xbb\xbf; work\r\n//private-npm.lab.test/repo/:_authToken = "%s"\r\nfund=false # quiet\r\n' "\${ACME_TOKEN}" >~/dotfiles/npmrc
+printf '@old:registry=https://old.acme.test\n//old.acme.test/:_auth=%s\n' "$(printf ann:old-password | base64)" >>~/dotfiles/npmrc
 ln -s dotfiles/npmrc ~/.npmrc
 printf '# work\r\n[global]\r\nindex-url =\r\n    https://ann:%s%%2Fpypi@pypi.acme.test/acme/simple/\r\n' "$TOKEN" >~/.config/pip/pip.conf
 printf 'github.com:\n    user: ann\n    oauth_token: %s\n' "$TOKEN" >~/.config/gh/hosts.yml
