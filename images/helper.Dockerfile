@@ -1,6 +1,8 @@
 # corral for Linux, built in the engine's VM from the source that corral for macOS carries.
 ARG BASE=docker.io/library/debian:trixie-slim@sha256:a72b4433de1cf7d6bae0c4cee74d0547f58601a643b3375f070c51600d63b6b2
 FROM ${BASE} AS build
+# So that `corral purge` finds this stage too.
+LABEL corral.image=1
 RUN apt-get update && apt-get install -y --no-install-recommends \
     build-essential ca-certificates libmnl-dev libnftnl-dev pkg-config rustup
 COPY host-roots.pem /

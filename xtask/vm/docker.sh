@@ -14,6 +14,7 @@ ip link set lo up
 ip link set eth0 up
 ip address add 192.0.2.2/30 dev eth0
 ip route add default via 192.0.2.1
+echo nameserver 203.0.113.53 >/etc/resolv.conf
 
 containerd &
 start_docker() {

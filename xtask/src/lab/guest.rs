@@ -119,6 +119,13 @@ impl Guest {
     }
 }
 
+impl Drop for Guest {
+    /// A lab that failed to start must not leave the disk half written.
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
 fn make(partial: &Path) -> Result<()> {
     eprintln!("Making a Debian 12 guest with Docker; this takes a few minutes, once");
     let _ = fs::remove_dir_all(partial);
@@ -128,7 +135,7 @@ fn make(partial: &Path) -> Result<()> {
         echo '#!/bin/sh
             modprobe virtiofs && mount -t virtiofs share /mnt && cp /mnt/.init /init.sh
             umount /mnt; exec sh /init.sh' >tree/boot.sh
-        chmod +x tree/boot.sh && : >tree/etc/resolv.conf
+        chmod +x tree/boot.sh
         mv tree/boot/vmlinuz-* kernel && mv tree/boot/initrd.img-* initrd
         mkfs.ext4 -q -d tree disk 5G && rm -r tree"#;
     Command::new("sh")

@@ -8,7 +8,7 @@ use corral_tests::{Engine, Lab, REAL, Shell, eventually, run, run_for, start};
 use super::{
     OUTSIDE, arm, assert_only_reached, container, count, crashes, egress, gateways, log, probe,
 };
-use crate::main_path;
+use crate::{main_path, workspace::host_git};
 
 fn engine() -> Engine {
     match std::env::var_os(xtask::vm::IN_GUEST) {
@@ -32,6 +32,7 @@ also_in_vm!(
     main_path::rules_and_secrets_apply_at_once,
     egress::only_allowed_traffic_leaves,
     egress::selftest_passes,
+    host_git::nothing_written_inside_runs_in_the_hosts_git,
     crashes::a_crash_leaves_it_shut,
     crashes::what_happens_behind_corrals_back_is_reconciled
 );

@@ -2,7 +2,7 @@
 
 mod commits;
 mod covers;
-mod host_git;
+pub mod host_git;
 mod layouts;
 mod life_cycle;
 mod passing_in;
