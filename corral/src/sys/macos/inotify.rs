@@ -42,6 +42,7 @@ bitflags::bitflags! {
         const ISDIR = 1 << 3;
         const MOVED_TO = 1 << 4;
         const QUEUE_OVERFLOW = 1 << 5;
+        const CLOSE_WRITE = 1 << 6;
     }
 }
 
