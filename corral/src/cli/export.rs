@@ -49,33 +49,24 @@ impl Export {
         let captures = ids
             .iter()
             .filter_map(|id| reader.as_ref()?.get(*id).transpose());
-        let mut entries = captures
-            .map(|captured| captured.map(|captured| har::entry(&captured)))
-            .enumerate();
+        let lines = har::lines(captures);
         let Some(path) = &self.output else {
             let mut out = Out::new();
-            out.line(har::OPENING)?;
-            for (number, entry) in entries {
-                if number > 0 {
-                    out.line(",")?;
-                }
-                out.json(&entry?)?;
+            for line in lines {
+                out.json_text(&line?)?;
             }
-            out.line(har::CLOSING)?;
             return out.flush();
         };
         // Moved into place, so that a link that the agent left under that name is not followed.
-        let mut write = || -> Result<()> {
+        let write = || -> Result<()> {
             let folder = path
                 .parent()
                 .filter(|folder| *folder != Path::new(""))
                 .unwrap_or(Path::new("."));
             let mut file = BufWriter::new(tempfile::NamedTempFile::new_in(folder)?);
-            file.write_all(har::OPENING.as_bytes())?;
-            for (number, entry) in &mut entries {
-                write!(file, "{}\n{}", if number > 0 { "," } else { "" }, entry?)?;
+            for line in lines {
+                writeln!(file, "{}", line?)?;
             }
-            writeln!(file, "{}", har::CLOSING)?;
             file.into_inner()?.persist(path)?;
             Ok(())
         };

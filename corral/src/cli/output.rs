@@ -32,12 +32,13 @@ impl std::error::Error for Closed {}
 
 /// Control characters, and those that reorder a line.
 fn is_active(letter: char) -> bool {
-    letter.is_control()
-        || matches!(letter, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    !matches!(letter, ' '..='~')
+        && (letter.is_control()
+            || matches!(letter, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}'))
 }
 
 fn escape<'a>(raw: &'a str, escaped: impl Fn(char) -> String) -> Cow<'a, str> {
-    if raw.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
+    if !raw.contains(is_active) {
         return raw.into();
     }
     raw.chars()
@@ -76,7 +77,11 @@ impl Out {
     }
 
     pub fn json(&mut self, value: &impl Serialize) -> Result<()> {
-        self.line(escape(&serde_json::to_string(value)?, |letter| {
+        self.json_text(&serde_json::to_string(value)?)
+    }
+
+    pub fn json_text(&mut self, json: &str) -> Result<()> {
+        self.line(escape(json, |letter| {
             format!("\\u{:04x}", u32::from(letter))
         }))
     }

@@ -6,6 +6,7 @@ pub mod choices;
 pub mod config;
 pub mod layers;
 pub mod paths;
+mod rule_list;
 pub mod rules;
 pub mod sandbox;
 pub mod trust;

@@ -7,7 +7,7 @@ use std::{fs, thread};
 
 use anyhow::{Context, Result};
 
-use super::report::Target::AtMost;
+use super::report::Target::{self, AtMost};
 use super::report::{Report, median};
 use super::stage::Contender::Corral;
 use super::stage::Stage;
@@ -27,6 +27,20 @@ fn megabytes(pid: u32, field: &str) -> Result<f64> {
         / 1e3)
 }
 
+/// Of the threads that these processes have now, to the nanosecond.
+fn cpu_milliseconds(pids: &[u32]) -> f64 {
+    let threads = pids
+        .iter()
+        .flat_map(|pid| fs::read_dir(format!("/proc/{pid}/task")))
+        .flatten()
+        .flatten();
+    let nanoseconds = |thread: fs::DirEntry| {
+        let text = fs::read_to_string(thread.path().join("schedstat")).ok()?;
+        text.split(' ').next()?.parse::<f64>().ok()
+    };
+    threads.filter_map(nanoseconds).sum::<f64>() / 1e6
+}
+
 pub fn memory(stage: &Stage, report: &mut Report) -> Result<()> {
     let download = |times: u32| {
         format!(
@@ -39,15 +53,25 @@ pub fn memory(stage: &Stage, report: &mut Report) -> Result<()> {
         .try_into()
         .ok()
         .context("corral is not running")?;
-    thread::sleep(Duration::from_secs(1));
-    let before = stage.cpu_seconds(Corral);
+    // Until spare threads have ended.
+    thread::sleep(Duration::from_secs(12));
+    let idle = [
+        (
+            "CPU in 3 idle seconds, proxy and netd",
+            vec![proxy, netd],
+            AtMost(0.0),
+        ),
+        (
+            "The same, a sandbox's keeper",
+            stage.lab.pids_matching("corral keep"),
+            Target::None,
+        ),
+    ];
+    let before = idle.each_ref().map(|(_, pids, _)| cpu_milliseconds(pids));
     thread::sleep(Duration::from_secs(3));
-    report.alone(
-        "CPU in 3 idle seconds",
-        "ms",
-        (stage.cpu_seconds(Corral) - before) * 1e3,
-        0.0,
-    );
+    for ((work, pids, target), before) in idle.into_iter().zip(before) {
+        report.against(work, "ms", cpu_milliseconds(&pids) - before, target);
+    }
     report.alone("The proxy, idle", "MB", megabytes(proxy, "VmRSS")?, 25.0);
     report.alone("netd, idle", "MB", megabytes(netd, "VmRSS")?, 15.0);
 
@@ -89,9 +113,12 @@ pub fn host_connect(stage: &Stage, report: &mut Report) -> Result<()> {
         )
     };
     let (mut with, mut without) = (Vec::new(), Vec::new());
-    for _ in 0..9 {
+    for _ in 0..25 {
+        // The proxy has its sandbox wired again.
+        thread::sleep(Duration::from_millis(400));
         with.push(cost()?);
         stage.lab.stop_netd();
+        thread::sleep(Duration::from_millis(400));
         without.push(cost()?);
         stage.lab.start_netd()?;
     }

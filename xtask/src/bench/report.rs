@@ -54,7 +54,11 @@ impl Report {
     }
 
     pub fn alone(&mut self, work: &str, unit: &str, own: f64, most: f64) {
-        let verdict = self.judge(own, Target::AtMost(most));
+        self.against(work, unit, own, Target::AtMost(most));
+    }
+
+    pub fn against(&mut self, work: &str, unit: &str, own: f64, target: Target) {
+        let verdict = self.judge(own, target);
         println!("| {work} | {} {unit} | | | {verdict} |", figure(own));
     }
 

@@ -167,25 +167,12 @@ impl Lab {
         Ok(())
     }
 
-    /// Gives the second user a workspace and, on podman, an image, so that they can have
-    /// sandboxes too. They never have access to Docker.
-    pub fn equip_other_user(&self) -> Result<()> {
-        self.create_workspace(&self.other_user)?;
-        match self.engine {
-            Engine::Podman => {
-                self.empty_engine_of(&self.other_user)?;
-                self.build_image(&self.other_user)
-            }
-            _ => Ok(()),
-        }
-    }
-
     /// A command for the lab's user, in the workspace.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         self.command_as(&self.user, program)
     }
 
-    /// A command for the second user, in their workspace if they have one, else their home.
+    /// A command for the second user, in their home.
     pub fn as_other_user(&self, program: impl AsRef<OsStr>) -> Command {
         self.command_as(&self.other_user, program)
     }

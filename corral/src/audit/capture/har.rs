@@ -1,20 +1,38 @@
 //! Captures as HTTP Archive 1.2.
 
+use std::iter::once;
+
+use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use hyper::StatusCode;
 use serde_json::{Value, json};
 
 use super::{Message, read::Captured};
 
-/// What goes before the entries, which commas separate, and what goes after them.
-pub const OPENING: &str = concat!(
+const OPENING: &str = concat!(
     r#"{"log":{"version":"1.2","creator":{"name":"corral","version":""#,
     env!("CARGO_PKG_VERSION"),
     r#""},"entries":["#
 );
-pub const CLOSING: &str = "]}}";
 
-pub fn entry(
+/// The whole file, with a line for each capture.
+pub fn lines(
+    captures: impl Iterator<Item = Result<Captured>>,
+) -> impl Iterator<Item = Result<String>> {
+    let entries = captures.enumerate().map(|(number, captured)| {
+        let entry = serde_json::to_string(&entry(&captured?))?;
+        Ok(if number == 0 {
+            entry
+        } else {
+            format!(",{entry}")
+        })
+    });
+    once(Ok(OPENING.into()))
+        .chain(entries)
+        .chain(once(Ok("]}}".into())))
+}
+
+fn entry(
     Captured {
         time,
         sandbox,
