@@ -83,7 +83,7 @@ impl Dialect {
     }
 
     /// Takes the credentials out of a settings file, and returns its servers.
-    pub(super) fn clean(self, document: &mut Value, root: &Path) -> Vec<Server> {
+    pub fn clean(self, document: &mut Value, root: &Path) -> Vec<Server> {
         let key = self.keys()[0];
         let listed = document
             .as_object_mut()

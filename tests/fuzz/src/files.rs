@@ -15,7 +15,7 @@ use tempfile::TempDir;
 use crate::three_lines;
 
 /// In memory, since some of these files are flushed to disk.
-fn folder() -> TempDir {
+pub fn folder() -> TempDir {
     TempDir::new_in("/dev/shm").unwrap()
 }
 

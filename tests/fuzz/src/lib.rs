@@ -1,6 +1,7 @@
 //! Each parser that corral wrote, fed any bytes. None may panic, and each keeps a property.
 
 mod files;
+mod imports;
 mod relays;
 
 use std::net::Ipv4Addr;
@@ -101,6 +102,24 @@ pub const TARGETS: &[Target] = &[
         name: "names",
         run: files::names,
         seeds: &[b"corral names 1\n198.18.1.1 198.18.1.0 2 a.test\n198.18.1.1 198.18.1.1 0 b.test\n"],
+    },
+    Target {
+        name: "registries",
+        run: imports::registries,
+        seeds: &[
+            b"@a:registry=https://a.test/npm/\r\n//a.test/npm/:_authToken=#\n//b.test/:_authToken=${TOKEN}\0registry=https://c.test\n//c.test/:_authToken=${TOKEN}",
+            b"[global]\nindex-url = https://me:#@a.test/simple\nextra-index-url =\n  https://b.test/simple",
+            b"machine a.test login me password #\0[[tool.uv.index]]\nurl = 'https://a.test/simple'",
+        ],
+    },
+    Target {
+        name: "mcp",
+        run: imports::mcp,
+        seeds: &[
+            br##"{"mcpServers":{"a":{"url":"https://a.test/","headers":{"Authorization":"Bearer #","B":"${B:-c}"}},"b":{"command":"/project/b","args":["c"]}}}"##,
+            br##"{"mcp":{"a":{"command":["/bin/a"],"environment":{"A_TOKEN":"#","B":"{env:B}"}}}}"##,
+            br##"{"mcp_servers":{"a":{"url":"https://a.test/","http_headers":{"x-api-key":"#"},"env":{"KEY":"b"}}}}"##,
+        ],
     },
 ];
 
