@@ -19,6 +19,6 @@ for number in range(int(sys.argv[1])):
             member = tarfile.TarInfo(f"package/{path}")
             member.size = len(text)
             package.addfile(member, io.BytesIO(text.encode()))
-    versions = {"1.0.0": {**manifest, "dist": {"tarball": f"https://{registry}/{name}.tgz"}}}
+    versions = {"1.0.0": manifest | {"dist": {"tarball": f"https://{registry}/{name}.tgz"}}}
     listing = {"name": name, "dist-tags": {"latest": "1.0.0"}, "versions": versions}
     (registry / f"{name}.json").write_text(json.dumps(listing))

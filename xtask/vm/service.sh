@@ -20,6 +20,11 @@ for engine in podman docker; do
         corral build --base $base
         corral doctor
         corral selftest
+        corral init
+        echo secret >$engine.env
+        corral hide $engine.env
+        corral list | grep running
+        corral exec -- test ! -s $engine.env
         corral exec -- curl -sS https://blocked.test/ | grep 'corral blocked'"
     systemctl kill --signal=KILL corral-netd
     sleep "$LAB_TIME_SCALE"

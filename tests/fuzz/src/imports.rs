@@ -10,9 +10,15 @@ use crate::files::folder;
 
 const REAL: &str = "0real0secret0value";
 
+/// It stands there once at most, so any copy of it has come from that place.
+fn with_token(input: &[u8]) -> String {
+    let text = String::from_utf8_lossy(input).replace(REAL, "x");
+    text.replacen('#', REAL, 1)
+}
+
 /// The user's file, a NUL, and the project's.
 pub fn registries(input: &[u8]) {
-    let text = String::from_utf8_lossy(input).replacen('#', REAL, 1);
+    let text = with_token(input);
     let (own, project) = text.split_once('\0').unwrap_or((&text, ""));
     let home = folder();
     for name in [".npmrc", ".netrc", "pip.conf"] {
@@ -44,7 +50,7 @@ pub fn registries(input: &[u8]) {
 }
 
 pub fn mcp(input: &[u8]) {
-    let text = String::from_utf8_lossy(input).replacen('#', REAL, 1);
+    let text = with_token(input);
     let Ok(document) = serde_json::from_str::<serde_json::Value>(&text) else {
         return;
     };

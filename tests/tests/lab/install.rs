@@ -6,9 +6,13 @@ lab_test! {
     fn purge_leaves_nothing_but_work(lab) {
         let engine = lab.engine().name();
         // Another tag saves the lab's image for later tests. A tiny one is really deleted.
+        // podman's images are there in Docker's lab too.
+        let engines = if lab.engine() == Engine::Docker { "docker podman" } else { engine };
         let image = lab.sh("corral build").ok().out().split(' ').next().unwrap().to_owned();
         lab.sh(&format!(
-            "{engine} images --format '{{{{.Repository}}}}:{{{{.Tag}}}}' | sed -n '/corral-sandbox:/{{p;s/corral-sandbox/saved/p}}' | xargs -n2 {engine} tag
+            "for engine in {engines}; do
+                $engine images --format '{{{{.Repository}}}}:{{{{.Tag}}}}' | sed -n '/corral-sandbox:/{{p;s/corral-sandbox/saved/p}}' | xargs -rn2 $engine tag
+            done
             tar -c README.md | {engine} import - localhost/corral-sandbox:tiny
             echo value-0123 | corral secret set KEY --host a.test; corral allow a.test"
         )).ok();
@@ -25,8 +29,8 @@ lab_test! {
         let purged = lab.sh("corral purge --yes");
         let left = lab.sh(&format!("{engine} ps -aq; {engine} images --format '{{{{.Repository}}}}:{{{{.Tag}}}}'"));
         lab.sh(&format!(
-            "for tag in $({engine} images --format '{{{{.Repository}}}}:{{{{.Tag}}}}' | grep /saved:); do
-                {engine} tag $tag ${{tag/saved/corral-sandbox}}; {engine} rmi $tag; done"
+            "for engine in {engines}; do for tag in $($engine images --format '{{{{.Repository}}}}:{{{{.Tag}}}}' | grep /saved:); do
+                $engine tag $tag ${{tag/saved/corral-sandbox}}; $engine rmi $tag; done; done"
         )).ok();
         purged.ok().has("stash-0 stays").lacks("snapshots");
         left.lacks("corral-sandbox").has("corral-base");

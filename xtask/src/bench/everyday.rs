@@ -84,8 +84,9 @@ impl Day<'_> {
         let engine = self.lab.engine().name();
         self.shell(&format!(
             "image=$({engine} ps --format '{{{{.Image}}}}')
-            {engine} run -d --name plain --network host -v $PWD/ca.pem:/ca.pem -e CURL_CA_BUNDLE=/ca.pem \
-                -e GIT_SSL_CAINFO=/ca.pem -e NODE_EXTRA_CA_CERTS=/ca.pem --entrypoint sleep $image infinity"
+            {engine} run -d --name plain --network host -v $PWD/ca.pem:/ca.pem \
+                -e NODE_EXTRA_CA_CERTS=/ca.pem --entrypoint sleep $image infinity
+            {engine} exec -u 0 plain sh -c 'cat /ca.pem >>/etc/ssl/certs/ca-certificates.crt'"
         ))?;
         for (work, size, line) in [
             (
