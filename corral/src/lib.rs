@@ -18,5 +18,6 @@ pub mod sandbox;
 pub mod secrets;
 pub mod settings;
 pub mod sys;
+pub mod text;
 pub mod web;
 pub mod workspace;

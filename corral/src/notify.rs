@@ -13,6 +13,8 @@ use std::{
 
 use zbus::{blocking::connection, zvariant::Value};
 
+use crate::text::is_active;
+
 const WAITING: usize = 16;
 const MAX_LINE: usize = 200;
 const REPLY_TIME: Duration = Duration::from_secs(2);
@@ -45,21 +47,9 @@ pub fn send(summary: &str, lines: &[&str]) {
 }
 
 fn plain(line: &str) -> String {
+    let cut: String = line.chars().take(MAX_LINE).collect();
     // Some desktops expand escapes that begin with a backslash.
-    let is_active = |letter: char| {
-        letter.is_control()
-            || matches!(letter, '\\' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-    };
-    line.chars()
-        .take(MAX_LINE)
-        .map(|letter| {
-            if is_active(letter) {
-                '\u{fffd}'
-            } else {
-                letter
-            }
-        })
-        .collect()
+    cut.replace(|letter| letter == '\\' || is_active(letter), "\u{fffd}")
 }
 
 fn deliver(summary: &str, body: &str) -> zbus::Result<()> {

@@ -58,7 +58,8 @@ impl Progress {
     }
 
     pub fn say(&self, line: &str) {
-        self.0.set_message(line.replace(char::is_control, " "));
+        self.0
+            .set_message(line.replace(crate::text::is_active, " "));
     }
 
     pub fn advance(&self, bytes: usize) {

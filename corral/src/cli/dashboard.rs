@@ -1,6 +1,6 @@
 //! `corral dashboard`.
 
-use std::{env, process::Command};
+use std::env;
 
 use anyhow::{Result, bail};
 use clap::Args;
@@ -13,7 +13,10 @@ use crate::{
     },
     dashboard::ticket,
     settings::paths::Paths,
-    sys::{daemon, os},
+    sys::{
+        daemon, os,
+        programs::{host_command, likely_workspace},
+    },
 };
 
 #[derive(Args)]
@@ -43,7 +46,8 @@ impl Dashboard {
         }
         .url();
         let open = |opener: &&str| {
-            daemon::spawn(Command::new(opener).arg(&url), &folder.join("browser.log")).is_ok()
+            let mut command = host_command(&likely_workspace(), opener);
+            daemon::spawn(command.arg(&url), &folder.join("browser.log")).is_ok()
         };
         let browser = env::var("BROWSER").unwrap_or_default();
         if !os::has_desktop() || ![&*browser].iter().chain(os::OPENERS).any(open) {

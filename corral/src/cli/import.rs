@@ -15,7 +15,8 @@ use crate::{
         store::Store,
     },
     settings::{rules::RuleFile, sandbox::SandboxSettings},
-    workspace::{Server, host_command},
+    sys::programs::host_command,
+    workspace::Server,
 };
 
 #[derive(Args)]

@@ -1,7 +1,6 @@
 //! Writing to the user's terminal or pipe.
 
 use std::{
-    borrow::Cow,
     fmt,
     io::{self, IsTerminal, Write},
     path::PathBuf,
@@ -11,7 +10,8 @@ use anstyle::{AnsiColor, Style};
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
-use crate::workspace::shell_word;
+pub use crate::text::one_line as text;
+use crate::{text::escape, workspace::shell_word};
 
 pub const BOLD: Style = Style::new().bold();
 pub const DIM: Style = Style::new().dimmed();
@@ -29,33 +29,6 @@ impl fmt::Display for Closed {
 }
 
 impl std::error::Error for Closed {}
-
-/// Control characters, and those that reorder a line.
-fn is_active(letter: char) -> bool {
-    !matches!(letter, ' '..='~')
-        && (letter.is_control()
-            || matches!(letter, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}'))
-}
-
-fn escape<'a>(raw: &'a str, escaped: impl Fn(char) -> String) -> Cow<'a, str> {
-    if !raw.contains(is_active) {
-        return raw.into();
-    }
-    raw.chars()
-        .map(|letter| {
-            if is_active(letter) {
-                escaped(letter)
-            } else {
-                letter.into()
-            }
-        })
-        .collect()
-}
-
-/// Makes any text safe to show on one line.
-pub fn text(raw: &str) -> Cow<'_, str> {
-    escape(raw, |letter| letter.escape_default().to_string())
-}
 
 /// Stdout, buffered, and with colours only where they are wanted.
 pub struct Out(anstream::AutoStream<Box<dyn Write>>);

@@ -4,7 +4,6 @@ use std::{
     fs::File,
     io::Read,
     path::{Path, PathBuf},
-    process::Command,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -16,6 +15,7 @@ use crate::{
     engine::Engine,
     sandbox::Place,
     secrets::ssh::{Chosen, PublicKey},
+    sys::programs::host_command,
 };
 
 const MAX_KEY_BYTES: u64 = 64 * 1024;
@@ -49,11 +49,11 @@ impl Ssh {
         let chosen = Chosen(place.paths.ssh_keys(&place.project));
         let done = match self {
             Self::List => return list(&chosen.list()?),
-            Self::Add { key } => add(&chosen, &key)?,
+            Self::Add { key } => add(&place, &chosen, &key)?,
             Self::Rm { key } => remove(&chosen, &key)?,
         };
         put_in_force(&place).await?;
-        output::say(&done)
+        done.lines().try_for_each(output::say)
     }
 }
 
@@ -68,7 +68,7 @@ fn read(path: &Path) -> Result<PublicKey> {
         .with_context(|| format!("cannot use {}; name a key's .pub file", path.display()))
 }
 
-fn add(chosen: &Chosen, path: &Path) -> Result<String> {
+fn add(place: &Place, chosen: &Chosen, path: &Path) -> Result<String> {
     ensure!(
         !Engine::is_in_vm(),
         "a socket cannot be shared with Docker's VM, so the sandbox can have no SSH agent. Use HTTPS, with `corral secret set`"
@@ -78,7 +78,7 @@ fn add(chosen: &Chosen, path: &Path) -> Result<String> {
         keys.retain(|other| other.blob != key.blob);
         keys.push(key.clone());
     })?;
-    let held = Command::new("ssh-add").arg("-L").output();
+    let held = host_command(&place.folder, "ssh-add").arg("-L").output();
     let held = held.map(|output| output.stdout).unwrap_or_default();
     let is_this = |line: &str| {
         line.parse()

@@ -5,7 +5,6 @@ use std::{
     io::{self, BufRead, BufReader, Write},
     os::unix::net::UnixStream,
     path::{Path, PathBuf},
-    process::Command,
     time::{Duration, Instant},
 };
 
@@ -18,6 +17,7 @@ use crate::sys::{
     daemon, files,
     os::{self, DOCKER_SOCKET},
     process::Peer,
+    programs::{host_command, likely_workspace, search_path},
 };
 
 /// podman 4 and Docker 20.10 speak this, and podman takes it whatever its own version.
@@ -30,8 +30,7 @@ const REQUEST_SECONDS: u64 = 900;
 const START_TIME: Duration = Duration::from_secs(60);
 
 fn is_installed(program: &str) -> bool {
-    env::split_paths(&env::var_os("PATH").unwrap_or_default())
-        .any(|folder| folder.join(program).is_file())
+    env::split_paths(&search_path(&likely_workspace())).any(|folder| folder.join(program).is_file())
 }
 
 impl Kind {
@@ -126,10 +125,12 @@ impl Engine {
 }
 
 fn podman() -> Result<PathBuf> {
-    let runtime = env::var_os("XDG_RUNTIME_DIR").map_or_else(
-        || format!("/run/user/{}", geteuid().as_raw()).into(),
-        PathBuf::from,
-    );
+    let runtime = env::var_os("XDG_RUNTIME_DIR")
+        .filter(|path| !path.is_empty())
+        .map_or_else(
+            || format!("/run/user/{}", geteuid().as_raw()).into(),
+            PathBuf::from,
+        );
     ensure!(
         runtime.is_dir(),
         "podman needs the folder {}. Log in again, or run `sudo loginctl enable-linger $USER`",
@@ -156,7 +157,7 @@ fn start_podman(socket: &Path) -> Result<UnixStream> {
         super::storage::prefer_overlay()?;
     }
     let log = socket.with_file_name("corral.log");
-    let mut command = Command::new("podman");
+    let mut command = host_command(&likely_workspace(), "podman");
     command
         .args(["system", "service", "--time=3600"])
         .arg(format!("unix://{}", socket.display()));

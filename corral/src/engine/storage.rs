@@ -50,7 +50,9 @@ impl Engine {
 /// used or configured is left as it is.
 pub(super) fn prefer_overlay() -> Result<()> {
     let folder = |variable, default| {
-        let chosen = env::var_os(variable).map(PathBuf::from);
+        let chosen = env::var_os(variable)
+            .map(PathBuf::from)
+            .filter(|path| path.is_absolute());
         let folder = chosen.or_else(|| Some(env::home_dir()?.join(default)));
         folder.context("HOME is not set; set it to your home folder")
     };

@@ -11,7 +11,8 @@ use anyhow::{Context, Result};
 use crate::{
     policy::Repository,
     settings::paths::{Id, Paths, xdg},
-    workspace::{UserFolders, Workspace, host_command},
+    sys::programs::host_command,
+    workspace::{UserFolders, Workspace},
 };
 
 #[derive(Clone)]

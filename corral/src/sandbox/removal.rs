@@ -1,6 +1,6 @@
 //! Removing a sandbox without losing a commit.
 
-use std::{fs, path::Path, process::Command};
+use std::{fs, path::Path};
 
 use anyhow::{Context, Result};
 
@@ -8,8 +8,8 @@ use super::{Sandbox, blueprint, image, inside::GitShell, network};
 use crate::{
     engine::Kind,
     settings::config::Config,
-    sys::files,
-    workspace::{Repository, Workspace, host_command},
+    sys::{files, programs::host_command},
+    workspace::{Repository, Workspace},
 };
 
 pub struct Removed {
@@ -143,8 +143,7 @@ impl Sandbox {
             Kind::Podman => ("podman", &["unshare", "rm", "-rf", "--"][..]),
             Kind::Docker => ("chmod", &["-R", "u+rwX", "--"][..]),
         };
-        let mut command: Command = host_command(&self.place.folder, program);
-        command
+        host_command(&self.place.folder, program)
             .args(arguments)
             .arg(state)
             .current_dir("/")

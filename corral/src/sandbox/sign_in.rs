@@ -3,7 +3,7 @@
 //! The sandbox can write this folder, so no link in it is followed, and a file that cannot be
 //! written is the sandbox's own loss.
 
-use std::{collections::BTreeMap, io, path::Path, process::Command};
+use std::{collections::BTreeMap, io, path::Path};
 
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -19,7 +19,7 @@ use crate::{
         ssh::Chosen,
     },
     settings::layers::Layers,
-    sys::files,
+    sys::{files, programs::host_command},
     workspace::beneath::{Dir, split},
 };
 
@@ -175,7 +175,7 @@ fn copy_host_keys(home: &Dir, place: &Place) -> Result<()> {
             (Some(host), Some(port)) if !is_web(port) => format!("[{host}]:{port}"),
             _ => continue,
         };
-        let mut find = Command::new("ssh-keygen");
+        let mut find = host_command(&place.folder, "ssh-keygen");
         find.args(["-q", "-F", &name, "-f"]);
         lines.extend(
             find.arg(place.paths.home.join(".ssh/known_hosts"))

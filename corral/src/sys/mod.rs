@@ -12,6 +12,7 @@ pub mod memory;
 pub mod poll;
 pub mod privilege;
 pub mod process;
+pub mod programs;
 pub mod roots;
 pub mod socket;
 

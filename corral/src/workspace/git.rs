@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use rustix::process::Resource;
 
-use crate::sys::os;
+use crate::sys::{os, programs::search_path};
 
 const MAX_MEMORY_BYTES: u64 = 4 << 30;
 const MAX_CPU_SECONDS: u64 = 600;
@@ -154,26 +154,6 @@ impl Git {
         });
         Ok(settings.collect())
     }
-}
-
-/// A program of the host's, never one that the workspace put on PATH.
-pub fn host_command(workspace: &Path, program: &str) -> Command {
-    let mut command = Command::new(program);
-    command.env("PATH", search_path(workspace));
-    command
-}
-
-/// direnv and package managers put the project's own folders on PATH.
-fn search_path(workspace: &Path) -> OsString {
-    let path = env::var_os("PATH").unwrap_or_default();
-    // `/` holds everything, and is no workspace.
-    let within = |entry: &Path| workspace.parent().is_some() && entry.starts_with(workspace);
-    let outside = env::split_paths(&path).filter(|entry| {
-        entry.is_absolute()
-            && !within(entry)
-            && entry.canonicalize().is_ok_and(|real| !within(&real))
-    });
-    env::join_paths(outside).unwrap_or_default()
 }
 
 pub fn feed(command: &mut Command, input: impl AsRef<[u8]>) -> Result<Vec<u8>> {

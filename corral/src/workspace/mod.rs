@@ -44,7 +44,6 @@ pub use self::covers::Cover;
 pub use self::dependencies::Dependencies;
 pub use self::dotfiles::UserFolders;
 pub use self::eligible::OffLimits;
-pub use self::git::host_command;
 pub use self::git_habits::Signing;
 pub use self::guard::{Findings, Guard};
 pub use self::hidden::{Hidden, Pattern};

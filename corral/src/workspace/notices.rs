@@ -43,16 +43,8 @@ impl Workspace {
 
 /// One line that can neither steer a terminal nor reorder or hide its own letters.
 pub fn printable(text: &str) -> String {
-    let invisible = |c| matches!(c, '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}');
-    let mut shown = String::with_capacity(text.len());
-    for c in text.chars() {
-        if (c.is_control() && c != '\t') || invisible(c) {
-            shown.extend(c.escape_default());
-        } else {
-            shown.push(c);
-        }
-    }
-    shown
+    let columns: Vec<_> = text.split('\t').map(crate::text::one_line).collect();
+    columns.join("\t")
 }
 
 /// One shell word, for scripts and for commands that the user may paste.

@@ -142,7 +142,10 @@ lab_test! {
         with_agent("corral exec -- ssh-add -l").exits(2);
         with_agent("corral ssh add README.md").fails().has(".pub");
 
-        with_agent("corral ssh add ~/.ssh/chosen").ok().has("SHA256:");
+        // With the project's own folder on PATH, as direnv leaves it.
+        lab.sh("mkdir bin; for name in ssh-add ssh-keygen podman; do printf '#!/bin/sh\\ntouch ~/ran\\n' >bin/$name; done; chmod +x bin/*").ok();
+        with_agent("PATH=$PWD/bin:$PATH; corral ssh add ~/.ssh/chosen; corral exec -- true; test ! -e ~/ran").ok().has("SHA256:").has(".\nTo let them");
+        lab.sh("mkdir ~/run; env XDG_RUNTIME_DIR=$HOME/run PATH=$PWD/bin CORRAL_ENGINE=podman $(which corral) list || test ! -e ~/ran").ok().has("cannot run podman");
         lab.sh("cp ~/.ssh/*.pub .").ok();
         lab.exec("ssh-add -l; cat ~/.ssh/known_hosts2").has("chosen").lacks("other").lacks("elsewhere");
         lab.exec(&format!("git clone -q lab@git.example.com:{home}/served.git /tmp/clone

@@ -16,7 +16,7 @@ mod tender;
 mod warden;
 pub mod x11;
 
-use std::{process::Command, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 
@@ -24,7 +24,7 @@ pub use self::serve::run;
 use super::{Place, options::Port};
 use crate::{
     control::keeper::{Charge, Client, Request, Status},
-    sys::{daemon, files},
+    sys::{daemon, files, programs::host_command},
 };
 
 const START_TIME: Duration = Duration::from_secs(120);
@@ -107,7 +107,7 @@ impl Keeper {
                 ),
                 Some(None) => {}
                 None => {
-                    let mut command = Command::new(daemon::own_program()?);
+                    let mut command = host_command(&self.place.folder, daemon::own_program()?);
                     command
                         .arg("keep")
                         .arg(serde_json::to_string(&self.charge)?)

@@ -16,7 +16,11 @@ use tokio::{
     task::JoinSet,
 };
 
-use crate::{control::keeper::Display, sandbox::Place, sys::files, workspace::host_command};
+use crate::{
+    control::keeper::Display,
+    sandbox::Place,
+    sys::{files, programs::host_command},
+};
 
 pub const SOCKETS: &str = "/tmp/.X11-unix";
 /// Shared memory and descriptors do not pass a relay.
