@@ -50,8 +50,7 @@ macro_rules! lab_test {
 }
 
 pub fn start(engine: Engine, packages: &[&str]) -> Lab {
-    Lab::start_with_packages(engine, packages)
-        .unwrap_or_else(|error| panic!("the lab did not start: {error:#}"))
+    Lab::start(engine, packages).unwrap_or_else(|error| panic!("the lab did not start: {error:#}"))
 }
 
 /// Polls until `done` holds, and fails the test after 20 seconds.

@@ -34,6 +34,10 @@ pub trait Shell {
     fn spawn(&self, line: &str) -> Background;
     /// Starts a line in the sandbox.
     fn spawn_exec(&self, line: &str) -> Background;
+    /// Runs a command of the user's tmux, which stands in for a terminal.
+    fn tmux(&self, words: &str) -> Outcome;
+    /// Waits until that terminal shows `text`.
+    fn shows(&self, text: &str);
     /// Writes a file of the user's. A relative path starts at the workspace.
     fn write(&self, path: impl AsRef<Path>, content: &str);
     fn read(&self, path: impl AsRef<Path>) -> String;
@@ -82,6 +86,16 @@ impl Shell for Lab {
 
     fn spawn_exec(&self, line: &str) -> Background {
         Background::start(&mut in_sandbox(self, &[], line))
+    }
+
+    #[track_caller]
+    fn tmux(&self, words: &str) -> Outcome {
+        self.sh(&format!("tmux -S ~/tmux {words}")).ok()
+    }
+
+    #[track_caller]
+    fn shows(&self, text: &str) {
+        crate::eventually(text, || self.tmux("capture-pane -pJ").says(text));
     }
 
     #[track_caller]

@@ -16,6 +16,11 @@ pub fn project_root() -> &'static Path {
     xtask.parent().unwrap_or(xtask)
 }
 
+pub fn home() -> PathBuf {
+    let usual = env::home_dir().unwrap_or_default().join(".cargo");
+    env::var_os("CARGO_HOME").map_or(usual, PathBuf::from)
+}
+
 pub fn command() -> Command {
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
     cargo.current_dir(project_root());

@@ -70,12 +70,10 @@ fn build(folder: &Path) -> Result<PathBuf> {
         .current_dir(project_root())
         .show()?;
 
-    let home = env::home_dir().unwrap_or_default();
-    let cargo_home = env::var_os("CARGO_HOME").map_or(home.join(".cargo"), PathBuf::from);
     let flags = [
         format!("-Clinker={}", linker(folder)?.display()),
         "-Clink-arg=--btf".to_owned(),
-        format!("--remap-path-prefix={}=/cargo", cargo_home.display()),
+        format!("--remap-path-prefix={}=/cargo", cargo::home().display()),
         format!("--remap-path-prefix={}=/corral", folder.display()),
     ];
     pinned_cargo()?

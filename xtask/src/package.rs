@@ -68,9 +68,7 @@ fn notices() -> Result<String> {
     let crates: BTreeSet<_> = from_registry
         .map(|line| line.trim_end_matches(" (*)"))
         .collect();
-    let home = std::env::home_dir().unwrap_or_default().join(".cargo");
-    let home = std::env::var_os("CARGO_HOME").map_or(home, PathBuf::from);
-    let registries: Vec<_> = entries(&home.join("registry/src")).collect();
+    let registries: Vec<_> = entries(&cargo::home().join("registry/src")).collect();
     let mut texts = BTreeMap::<String, BTreeSet<&str>>::new();
     for line in &crates {
         let (name, rest) = line.split_once(" v").context("cargo tree has changed")?;

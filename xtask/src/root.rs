@@ -6,7 +6,8 @@ use std::process::Command;
 
 /// What sudo would drop and a task needs: the way to the network, and the lab's own settings.
 const KEPT: &str = "http_proxy,https_proxy,no_proxy,HTTP_PROXY,HTTPS_PROXY,NO_PROXY,\
-    SSL_CERT_FILE,CURL_CA_BUNDLE,LAB_BINARIES,LAB_TIME_SCALE,RUST_LOG,RUST_BACKTRACE,NO_COLOR";
+    SSL_CERT_FILE,CURL_CA_BUNDLE,LAB_BINARIES,LAB_TIME_SCALE,RUST_LOG,RUST_BACKTRACE,NO_COLOR,\
+    CORRAL_ENGINE,CORRAL_PICTURES,RUST_TEST_NOCAPTURE";
 
 pub fn is_root() -> bool {
     std::fs::metadata("/proc/self").is_ok_and(|process| process.uid() == 0)

@@ -165,7 +165,7 @@ impl Range {
 }
 
 /// Connections and requests in a range of time. Look-ups are not counted.
-#[derive(Default, Serialize)]
+#[derive(Default)]
 pub struct Totals {
     pub start: i64,
     pub step: i64,

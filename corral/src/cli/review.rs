@@ -69,7 +69,7 @@ impl Review {
         let waiting = waiting(&workspace)?;
         let mut out = Out::new();
         if self.json {
-            print_json(&mut out, &workspace, &review.changes, &waiting)?;
+            print_json(&mut out, &review.changes, &waiting)?;
         } else {
             print(&mut out, &workspace, &review.changes, &waiting)?;
         }
@@ -149,7 +149,7 @@ fn print(
             let path = shell_word(&format!("./{}", change.path));
             out.line(format_args!("    Switched off for git on the host. If you trust it: corral review --restore {path}"))?;
         }
-        for line in workspace.diff(change)?.unwrap_or_default() {
+        for line in change.diff().unwrap_or_default() {
             let style = match line.chars().next() {
                 Some('+') => GOOD,
                 Some('-') => BAD,
@@ -180,19 +180,12 @@ fn print(
     Ok(())
 }
 
-fn print_json(
-    out: &mut Out,
-    workspace: &Workspace,
-    changes: &[Change],
-    waiting: &[Waiting],
-) -> Result<()> {
+fn print_json(out: &mut Out, changes: &[Change], waiting: &[Waiting]) -> Result<()> {
     for change @ Change {
         path, kind, status, ..
     } in changes
     {
-        out.json(
-            &json!({"path": path, "kind": kind, "status": status, "diff": workspace.diff(change)?}),
-        )?;
+        out.json(&json!({"path": path, "kind": kind, "status": status, "diff": change.diff()}))?;
     }
     for Waiting {
         name,

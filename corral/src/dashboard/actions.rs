@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Dashboard, overview::Credentials};
 use crate::{
     control::proxy::Request,
-    policy::{Capture, Mode, Rule, concerns},
+    policy::{Capture, Effect, Mode, Rule, Statement, concerns},
     settings::{
         choices::{Answer, LEARN_TIME},
         paths::Id,
@@ -38,8 +39,11 @@ enum Action {
     Dismiss {
         rule: String,
     },
+    /// A file can have the same rule as an allowance and a denial, lasting and passing.
     Remove {
         rule: Rule,
+        effect: Effect,
+        until: Option<Timestamp>,
         global: bool,
     },
     Mode {
@@ -99,8 +103,16 @@ impl Dashboard {
                 answer.save(&self.paths, &project, rule, private)?;
             }
             Action::Dismiss { .. } => {}
-            Action::Remove { rule, global } => {
-                drop(file(global).edit(|old| old.rule != rule, &[])?)
+            Action::Remove {
+                rule,
+                effect,
+                until,
+                global,
+            } => {
+                let is_other = |old: &Statement| {
+                    (&old.rule, old.effect, old.options.until) != (&rule, effect, until)
+                };
+                file(global).edit(is_other, &[])?;
             }
             Action::Mode { mode } => file(false).set_mode(mode, LEARN_TIME)?,
             Action::Capture { capture } => file(false).set_capture(&capture)?,

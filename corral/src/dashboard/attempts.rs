@@ -105,7 +105,7 @@ impl Attempts {
             .as_deref()
             .and_then(shlex::split)
             .unwrap_or_default();
-        let private = words.iter().any(|word| word == "--private");
+        let [private, tunnel] = ["--private", "--tunnel"].map(|flag| words.contains(&flag.into()));
         let rule = match &words[..] {
             [_, verb, rule, ..] if verb == "allow" => rule.parse().ok(),
             _ if entry.layer == "dns" => host
@@ -135,6 +135,7 @@ impl Attempts {
                 Ok(grant)
                     if rule.is_some()
                         && (grant.private || !private)
+                        && (grant.tunnel || !tunnel)
                         && (grant.check.is_none() || is_own(Effect::Allow)) =>
                 {
                     Some(Effect::Allow)
@@ -146,7 +147,8 @@ impl Attempts {
             entry,
             count: 0,
             commands: Vec::new(),
-            rule: rule.filter(|_| policy.is_some()),
+            // A tunnel ends inspection, so it takes the command and not a click.
+            rule: rule.filter(|_| policy.is_some() && !tunnel),
             private,
             settled,
         }

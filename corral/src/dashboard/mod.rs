@@ -7,6 +7,7 @@ mod access;
 mod actions;
 mod assets;
 mod attempts;
+mod entries;
 mod overview;
 mod routes;
 pub mod ticket;
@@ -18,12 +19,13 @@ use std::{
     time::Duration,
 };
 
+use anyhow::{Context, Result};
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::{TcpListener, TcpStream};
 
 use crate::{
-    audit::Audit,
+    audit::{Audit, query::Reader},
     control::status::{Ask, Door},
     settings::{
         layers::Layers,
@@ -40,6 +42,22 @@ struct Dashboard {
     ask: Ask,
     /// By project, so that a file is parsed again only when it has changed.
     policies: Mutex<HashMap<Id, Layers>>,
+}
+
+impl Dashboard {
+    /// For work that may wait for the disk.
+    async fn off_thread<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let dashboard = self.clone();
+        tokio::task::spawn_blocking(move || work(&dashboard)).await?
+    }
+
+    fn log(&self) -> Result<Reader> {
+        Reader::open(&self.paths.audit())?
+            .context("the audit log has been removed; run `corral proxy stop`")
+    }
 }
 
 /// Serves on the current runtime, for as long as that runs.

@@ -1,4 +1,4 @@
-//! All that the page shows beside the timeline: sandboxes, rules, sums and blocked attempts.
+//! All that the page shows beside the timeline: sandboxes, questions, rules, sums and blocked attempts.
 
 use std::{
     cmp::Reverse,
@@ -26,7 +26,9 @@ use crate::{
     },
 };
 
+const WRONG_REPLY: &str = "the proxy gave the wrong kind of answer";
 const MOST_HOSTS: usize = 100;
+const MOST_QUESTIONS: usize = 64;
 const MOST_RULES: usize = 2000;
 
 pub type Credentials = BTreeMap<String, Vec<Hosts>>;
@@ -43,7 +45,7 @@ pub struct Wanted {
 impl Dashboard {
     pub(super) async fn overview(self: &Arc<Self>, wanted: Wanted) -> Result<Value> {
         let Reply::Layers(layers) = (self.ask)(Request::Layers).await? else {
-            bail!("the proxy gave the wrong kind of answer");
+            bail!(WRONG_REPLY);
         };
         let mut running = BTreeMap::new();
         for (sandbox, layers) in layers {
@@ -51,6 +53,14 @@ impl Dashboard {
         }
         self.off_thread(move |dashboard| dashboard.gather(&wanted, &running))
             .await
+    }
+
+    pub(super) async fn questions(&self) -> Result<Value> {
+        let most = MOST_QUESTIONS;
+        match (self.ask)(Request::Questions { most }).await? {
+            Reply::Questions(all) => Ok(json!(all)),
+            _ => bail!(WRONG_REPLY),
+        }
     }
 
     /// Those of a running sandbox, which may have come from its user's environment.
@@ -61,7 +71,7 @@ impl Dashboard {
         .await?
         {
             Reply::Credentials(all) => Ok(all),
-            _ => bail!("the proxy gave the wrong kind of answer"),
+            _ => bail!(WRONG_REPLY),
         }
     }
 

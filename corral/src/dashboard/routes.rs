@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail};
 use http_body_util::{BodyExt, Limited};
 use hyper::{
     Method, Request, Response, StatusCode,
@@ -13,18 +13,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Dashboard, access, assets, ticket};
-use crate::{
-    audit::{
-        capture::{self, Message},
-        query::Reader,
-        search::{Found, Search},
-    },
-    control::proxy::{self, Reply},
-    settings::config::Config,
-};
 
-const PAGE: usize = 80;
-const MOST_QUESTIONS: usize = 64;
 const MAX_BODY: usize = 64 << 10;
 const WAIT_TIME: Duration = Duration::from_secs(25);
 
@@ -147,74 +136,5 @@ async fn api(dashboard: Arc<Dashboard>, request: Request<Incoming>) -> Result<Va
                 .await
         }
         _ => bail!("there is no such address; reload the page"),
-    }
-}
-
-impl Dashboard {
-    /// For work that may wait for the disk.
-    pub(super) async fn off_thread<T: Send + 'static>(
-        self: &Arc<Self>,
-        work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let dashboard = self.clone();
-        tokio::task::spawn_blocking(move || work(&dashboard)).await?
-    }
-
-    async fn questions(&self) -> Result<Value> {
-        let most = MOST_QUESTIONS;
-        match (self.ask)(proxy::Request::Questions { most }).await? {
-            Reply::Questions(all) => Ok(json!(all)),
-            _ => bail!("the proxy gave the wrong kind of answer"),
-        }
-    }
-
-    pub(super) fn log(&self) -> Result<Reader> {
-        Reader::open(&self.paths.audit())?
-            .context("the audit log has been removed; run `corral proxy stop`")
-    }
-
-    fn captures(&self) -> Result<Option<capture::read::Reader>> {
-        capture::read::Reader::open(&self.paths.audit(), Config::load(&self.paths)?.limits())
-    }
-
-    fn timeline(&self, search: &Search) -> Result<Value> {
-        let Found {
-            entries,
-            next,
-            newest,
-        } = self.log()?.search(search, PAGE)?;
-        let under_way = self.audit.live.under_way(search.sandbox.as_deref());
-        Ok(json!({ "entries": entries, "next": next, "newest": newest, "under_way": under_way }))
-    }
-
-    fn entry(&self, id: i64) -> Result<Value> {
-        let entry = self
-            .log()?
-            .get(id)?
-            .context("that entry is no longer in the log")?;
-        let captures = self
-            .captures()?
-            .map(|captures| captures.of_entry(&entry))
-            .transpose()?;
-        Ok(json!({ "entry": entry, "captures": captures.unwrap_or_default() }))
-    }
-
-    fn capture(&self, id: i64) -> Result<Value> {
-        let captured = self
-            .captures()?
-            .map(|captures| captures.get(id))
-            .transpose()?
-            .flatten();
-        let exchange = captured.context("that capture is no longer kept")?.exchange;
-        let mut shown = json!(exchange);
-        for (side, message) in [
-            ("request", &exchange.request),
-            ("response", &exchange.response),
-        ] {
-            let Message { body, .. } = message;
-            shown[side]["text"] = json!(message.text());
-            shown[side]["start"] = hex::encode(&body[..body.len().min(512)]).into();
-        }
-        Ok(shown)
     }
 }

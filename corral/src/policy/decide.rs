@@ -9,7 +9,7 @@ use std::{fmt, sync::Arc};
 
 use ipnet::IpNet;
 use jiff::Timestamp;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 pub use self::index::{InForce, RuleSet};
 use self::{
@@ -29,7 +29,7 @@ use super::{
 /// The method that rules see for a WebSocket upgrade.
 pub const WEBSOCKET: &str = "WS";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Effect {
     Allow,

@@ -8,10 +8,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::beneath::Dir;
+use super::beneath::{Dir, split};
 use super::hidden::Pattern;
+use super::installed::is_tools_folder;
 use super::layout::Layout;
-use super::review::is_dependency_folder;
 use super::{FROM_HOST, Mount, WORKSPACE, Workspace, dependencies, digest, likely_secrets, store};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -64,9 +64,7 @@ impl Workspace {
         let mut covers = hidden.find(layout, &root)?;
         let (mut folders, mut suspects) = (BTreeSet::new(), Vec::new());
         root.walk("", |folder, _, entries| {
-            entries.retain(|entry| {
-                entry.name != ".git" && !entry.name.to_str().is_some_and(is_dependency_folder)
-            });
+            entries.retain(|entry| !is_tools_folder(&entry.name));
             for entry in entries.iter() {
                 if private_dependencies {
                     folders.extend(
@@ -107,7 +105,7 @@ impl Workspace {
         let folders = covers.iter().filter(|cover| cover.is_writable());
         let root = Dir::open(&self.root)?;
         for path in self.note_targets(folders.map(|cover| cover.path().to_owned()))? {
-            let (folder, name) = super::beneath::split(&path);
+            let (folder, name) = split(&path);
             root.sub(folder)?.make(name.as_ref())?;
         }
         Ok(())

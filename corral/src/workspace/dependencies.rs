@@ -10,8 +10,8 @@ use rustix::fs::{Access, AtFlags};
 use serde::{Deserialize, Serialize};
 
 use super::beneath::{Dir, split};
+use super::installed::in_dependencies;
 use super::layout::Layout;
-use super::review::in_dependencies;
 use super::{Workspace, disarm, git, store};
 
 const MAX_PRIVATE: usize = 500;

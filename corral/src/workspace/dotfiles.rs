@@ -16,6 +16,7 @@ use super::disarm::ASIDE_PATTERN;
 use super::git::Git;
 use super::layout::Layout;
 use super::mcp::{Dialect, Server};
+use super::settings_file::parse;
 use super::{FROM_HOST, Workspace, git_config, scrub, store};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -261,10 +262,13 @@ impl Copier<'_> {
             "it is not a file of at most 1 MiB"
         );
         let content = match String::from_utf8(fs::read(real)?) {
-            Ok(text) => self
-                .without_credentials(source, text.trim_start_matches('\u{feff}'))?
-                .into_bytes(),
-            Err(binary) => binary.into_bytes(),
+            Err(binary) if binary.as_bytes().contains(&0) => binary.into_bytes(),
+            text => {
+                let text =
+                    text.unwrap_or_else(|other| String::from_utf8_lossy(other.as_bytes()).into());
+                self.without_credentials(source, text.trim_start_matches('\u{feff}'))?
+                    .into_bytes()
+            }
         };
         store::write(copy, &content)?;
         Ok(fs::set_permissions(
@@ -320,21 +324,5 @@ impl Copier<'_> {
             .map(|(name, entry)| (name.clone(), entry.clone()))
             .collect();
         Ok(json!({"mcpServers": servers}))
-    }
-}
-
-/// `None` for a file that is neither JSON nor TOML. A parser's own message may quote the file.
-pub(super) fn parse(path: &Path, text: &str) -> Result<Option<Value>> {
-    let text = text.trim_start_matches('\u{feff}');
-    match path.extension().and_then(|extension| extension.to_str()) {
-        Some("json" | "jsonc") if !text.trim().is_empty() => json5::from_str(text)
-            .ok()
-            .map(Some)
-            .context("it is not valid JSON"),
-        Some("toml") => toml::from_str(text)
-            .ok()
-            .map(Some)
-            .context("it is not valid TOML"),
-        _ => Ok(None),
     }
 }

@@ -2,6 +2,7 @@
 
 use std::env;
 use std::ffi::{OsStr, OsString};
+use std::fs::File;
 use std::io::{Read, Seek, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -13,6 +14,7 @@ use rustix::process::Resource;
 
 use crate::sys::{os, programs::search_path};
 
+pub const MISSING: &str = "cannot run git; install it (sudo apt install git)";
 const MAX_MEMORY_BYTES: u64 = 4 << 30;
 const MAX_CPU_SECONDS: u64 = 600;
 const IGNORE_TIME: Duration = Duration::from_secs(5);
@@ -105,12 +107,10 @@ impl Git {
 
     /// Those of the NUL-ended `paths` that git ignores. A FIFO named `.gitignore` would hold it for ever.
     pub fn ignored(&self, paths: &[u8]) -> Result<Vec<u8>> {
-        let (mut input, mut answer) = (os::nameless_file()?, os::nameless_file()?);
-        input.write_all(paths)?;
-        input.rewind()?;
+        let mut answer = os::nameless_file()?;
         let mut command = self.command(&["check-ignore", "--no-index", "-z", "--stdin"]);
         let mut git = command
-            .stdin(input)
+            .stdin(file_of(paths)?)
             .stdout(answer.try_clone()?)
             .stderr(Stdio::null())
             .spawn()?;
@@ -157,10 +157,15 @@ impl Git {
 }
 
 pub fn feed(command: &mut Command, input: impl AsRef<[u8]>) -> Result<Vec<u8>> {
+    output(command.stdin(file_of(input.as_ref())?))
+}
+
+/// Unlike a pipe, it needs no writer while git runs.
+fn file_of(input: &[u8]) -> Result<File> {
     let mut file = os::nameless_file()?;
-    file.write_all(input.as_ref())?;
+    file.write_all(input)?;
     file.rewind()?;
-    output(command.stdin(file))
+    Ok(file)
 }
 
 pub fn output(command: &mut Command) -> Result<Vec<u8>> {
@@ -173,12 +178,16 @@ pub fn output(command: &mut Command) -> Result<Vec<u8>> {
         command.stdout(Stdio::piped()).stderr(Stdio::piped()),
         limits,
     );
-    let git = git.context("cannot run git; install it (sudo apt install git)")?;
+    let git = git.context(MISSING)?;
     let Output {
         status,
         stdout,
         stderr,
     } = git.wait_with_output()?;
+    ensure!(
+        status.success() || !stderr.is_empty(),
+        "git ended with {status}"
+    );
     ensure!(
         status.success(),
         "git: {}",

@@ -12,8 +12,8 @@ use rustix::fs::{Access, OFlags};
 
 use super::beneath::{Dir, trace};
 use super::events::Events;
+use super::installed::in_dependencies;
 use super::layout::{Layout, Repository};
-use super::review::in_dependencies;
 use super::{disarm, git, relied_on};
 use crate::sys::os;
 

@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use super::beneath::{Dir, split, trace};
 use super::covers::Cover;
+use super::installed::{in_dependencies, is_tools_folder};
 use super::layout::{Layout, birth};
-use super::review::in_dependencies;
 use super::{Workspace, store};
 
 const MAX_HIDDEN: usize = 1000;
@@ -200,9 +200,7 @@ impl Hidden {
                 for entry in entries.iter() {
                     masks.extend(self.consider(layout, root, &folder.join(&entry.name))?);
                 }
-                entries.retain(|entry| {
-                    is_thorough || !is_tools_own(&Path::new(&entry.name).join("any"))
-                });
+                entries.retain(|entry| is_thorough || !is_tools_folder(&entry.name));
                 Ok(())
             })?;
             present.extend(
@@ -242,7 +240,7 @@ impl Workspace {
             found |= entries
                 .iter()
                 .any(|entry| pattern.matches(&folder.join(&entry.name)));
-            entries.retain(|entry| !found && !is_tools_own(&Path::new(&entry.name).join("any")));
+            entries.retain(|entry| !found && !is_tools_folder(&entry.name));
             Ok(())
         })?;
         Ok(found)

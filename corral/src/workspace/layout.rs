@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::beneath::{Dir, split};
 use super::disarm::{is_diverted, is_git_dir, is_in_own_worktree};
 use super::git::{self, Git};
-use super::review::is_dependency_folder;
+use super::installed::is_dependency_folder;
 use super::{WORKSPACE, digest, relied_on};
 
 const MAX_REPOSITORIES: usize = 200;
@@ -85,7 +85,7 @@ impl Repository {
         if !resolve
             .arg(&dot_git)
             .output()
-            .context("cannot run git; install it")?
+            .context(git::MISSING)?
             .status
             .success()
         {
@@ -279,7 +279,7 @@ impl Layout {
     pub fn may_run_on_host(&self, root: &Dir, path: &Path) -> bool {
         let (folder, name) = split(path);
         let kind = root.sub(folder).ok().and_then(|dir| dir.kind(name));
-        kind.is_some_and(|kind| !kind.is_dir() || name.to_str().is_some_and(is_dependency_folder))
+        kind.is_some_and(|kind| !kind.is_dir() || is_dependency_folder(name))
             && !self.covered().any(|covered| path.starts_with(covered))
             && !is_in_own_worktree(root, path)
     }

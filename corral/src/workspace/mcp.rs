@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::beneath::Dir;
-use super::{WORKSPACE, Workspace, scrub, store};
+use super::{WORKSPACE, Workspace, scrub, settings_file, store};
 
 const MAX_BYTES: u64 = 1 << 20;
 const MAX_SERVERS: usize = 100;
@@ -307,7 +307,7 @@ impl Workspace {
         for (_, name) in PROJECT_FILES.into_iter().filter(|file| file.0 == dialect) {
             let text = String::from_utf8(root.read(name, MAX_BYTES).unwrap_or_default())
                 .unwrap_or_default();
-            let mut document = match super::dotfiles::parse(name.as_ref(), &text) {
+            let mut document = match settings_file::parse(name.as_ref(), &text) {
                 Ok(document) => document.unwrap_or_default(),
                 Err(error) => {
                     self.notify(&format!(

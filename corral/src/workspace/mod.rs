@@ -14,13 +14,15 @@ mod eligible;
 mod events;
 mod git;
 mod git_config;
-mod git_habits;
 mod guard;
 mod hidden;
+mod hooks;
+mod installed;
 mod layout;
 pub mod leftovers;
 mod likely_secrets;
 mod mcp;
+mod mount_table;
 mod mounts;
 mod notices;
 mod private;
@@ -29,9 +31,12 @@ pub mod refs;
 mod relied_on;
 pub mod review;
 mod scrub;
+mod settings_file;
+mod signing;
 mod snapshot;
 mod store;
 mod sync;
+mod targets;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -44,14 +49,15 @@ pub use self::covers::Cover;
 pub use self::dependencies::Dependencies;
 pub use self::dotfiles::UserFolders;
 pub use self::eligible::OffLimits;
-pub use self::git_habits::Signing;
 pub use self::guard::{Findings, Guard};
 pub use self::hidden::{Hidden, Pattern};
 pub use self::layout::{Layout, Repository};
 pub use self::mcp::{Dialect, Server};
-pub use self::mounts::{Mount, MountTable};
+pub use self::mount_table::MountTable;
+pub use self::mounts::Mount;
 pub use self::notices::{printable, word as shell_word};
 pub use self::ref_watch::RefWatch;
+pub use self::signing::Signing;
 pub use self::sync::{Inside, Ran};
 use crate::sys::files;
 
@@ -173,13 +179,7 @@ impl Workspace {
     pub fn files_named(&self, name: &str) -> Result<Vec<(PathBuf, String)>> {
         let mut found = Vec::new();
         beneath::Dir::open(&self.root)?.walk("", |folder, dir, entries| {
-            entries.retain(|entry| {
-                entry.name != ".git"
-                    && !entry
-                        .name
-                        .to_str()
-                        .is_some_and(review::is_dependency_folder)
-            });
+            entries.retain(|entry| !installed::is_tools_folder(&entry.name));
             let text = dir
                 .read(name, 1 << 20)
                 .ok()
@@ -206,12 +206,17 @@ impl Workspace {
         self.state.join("from-host")
     }
 
+    /// The folder with the sandbox's git directories.
+    fn private_dirs(&self) -> PathBuf {
+        self.state.join("git")
+    }
+
     fn private_dir(&self, repository: &Repository) -> PathBuf {
         self.private_dirs().join(&repository.key)
     }
 
-    fn ledger_path(&self, repository: &Repository) -> PathBuf {
-        self.state.join("ledgers").join(&repository.key)
+    fn ledger_path(&self, key: &str) -> PathBuf {
+        self.state.join("ledgers").join(key)
     }
 }
 

@@ -1,19 +1,16 @@
-//! What is mounted where, and the folders and mount targets that this takes.
+//! What is mounted where, and the folders that this takes.
 
-use std::collections::{BTreeSet, HashSet};
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use rustix::fs::AtFlags;
 use serde::{Deserialize, Serialize};
 
-use super::beneath::{Dir, split, trace};
+use super::beneath::{Dir, trace};
 use super::layout::{Layout, Repository};
 use super::{FROM_HOST, WORKSPACE, Workspace, digest, private, store};
 
-const MAX_HOOK_BYTES: u64 = 16 << 20;
 /// As deep as git follows them.
 const MAX_ALTERNATE_DEPTH: usize = 5;
 
@@ -106,120 +103,7 @@ impl Workspace {
         self.copy_hooks(layout)
     }
 
-    /// Brings each hook that changed on the host to the sandbox's copy.
-    pub fn copy_hooks(&self, layout: &Layout) -> Result<()> {
-        layout
-            .repositories
-            .iter()
-            .try_for_each(|repository| self.copy_own_hooks(repository))?;
-        let record = self.state.join("hooks.json");
-        let before: Vec<(PathBuf, PathBuf, String)> = store::load(&record)?.unwrap_or_default();
-        let mut now = Vec::new();
-        for hooks in &layout.copied {
-            fs::create_dir_all(self.own_folder("hooks", hooks))?;
-            let copy = Dir::open(&self.own_folder("hooks", hooks))?;
-            let Ok(original) = Dir::open(&self.root)?.sub(hooks) else {
-                continue;
-            };
-            original.walk("", |path, dir, entries| {
-                for entry in entries
-                    .iter()
-                    .filter(|entry| !entry.kind.is_dir() && entry.name.to_str().is_some())
-                {
-                    let (link, content) = (
-                        dir.link_target(&entry.name),
-                        dir.read(&entry.name, MAX_HOOK_BYTES).ok(),
-                    );
-                    let mode = dir.stat(&entry.name).map_or(0o644, |stat| stat.st_mode);
-                    let stamp = format!(
-                        "{mode} {link:?} {}",
-                        digest(content.as_deref().unwrap_or_default())
-                    );
-                    let file = (hooks.clone(), path.join(&entry.name), stamp);
-                    if !before.contains(&file) {
-                        // The sandbox may have put anything in the way, and then keeps it.
-                        copy.make(path)
-                            .and_then(|to| match (link, content) {
-                                (Some(target), _) => to
-                                    .unlink(&entry.name)
-                                    .and_then(|()| to.link(&entry.name, &target)),
-                                (None, content) => {
-                                    to.write(&entry.name, &content.unwrap_or_default(), mode)
-                                }
-                            })
-                            .ok();
-                    }
-                    now.push(file);
-                }
-                Ok(())
-            })?;
-            for (_, path, _) in before.iter().filter(|old| {
-                old.0 == *hooks && !now.iter().any(|new| (&new.0, &new.1) == (&old.0, &old.1))
-            }) {
-                copy.sub(split(path).0)
-                    .and_then(|dir| dir.unlink(split(path).1))
-                    .ok();
-            }
-        }
-        if now == before {
-            Ok(())
-        } else {
-            store::save(&record, &now)
-        }
-    }
-
-    /// A path that does not exist can be covered only by making it. Returns those, once they are
-    /// listed, so that a crash leaves nothing unaccounted for.
-    pub(super) fn note_targets(
-        &self,
-        paths: impl Iterator<Item = PathBuf>,
-    ) -> Result<Vec<PathBuf>> {
-        let mut missing: Vec<_> = paths
-            .filter(|path| self.root.join(path).symlink_metadata().is_err())
-            .collect();
-        missing.sort();
-        if !missing.is_empty() {
-            let record = self.state.join("targets.json");
-            let mut all: BTreeSet<PathBuf> = store::load(&record)?.unwrap_or_default();
-            all.extend(missing.iter().cloned());
-            store::save(&record, &all)?;
-        }
-        Ok(missing)
-    }
-
-    fn make_targets(&self, layout: &Layout) -> Result<()> {
-        let missing = self.note_targets(layout.pinned().into_iter().chain(layout.covered()))?;
-        let root = Dir::open(&self.root)?;
-        for path in missing {
-            let (folder, name) = split(&path);
-            match layout.frozen.contains(&path) {
-                true => root.sub(folder)?.write(name, b"", 0o644)?,
-                false => drop(root.make(&path)?),
-            }
-        }
-        Ok(())
-    }
-
-    /// Removes the mount targets that are still empty.
-    pub(super) fn remove_targets(&self) -> Result<()> {
-        let record = self.state.join("targets.json");
-        let Some(targets) = store::load::<Vec<PathBuf>>(&record)? else {
-            return Ok(());
-        };
-        for (folder, name) in targets.iter().rev().map(|path| split(path)) {
-            let Ok(dir) = Dir::open(&self.root).and_then(|root| root.sub(folder)) else {
-                continue;
-            };
-            if dir.read(name, 0).is_ok() {
-                dir.unlink(name)?;
-            } else {
-                rustix::fs::unlinkat(&dir, name, AtFlags::REMOVEDIR).ok();
-            }
-        }
-        Ok(fs::remove_file(record)?)
-    }
-
-    fn own_folder(&self, kind: &str, path: &Path) -> PathBuf {
+    pub(super) fn own_folder(&self, kind: &str, path: &Path) -> PathBuf {
         self.state
             .join(kind)
             .join(&digest(path.as_os_str().as_bytes())[..12])
@@ -251,49 +135,4 @@ fn object_stores(source: &Path, target: &Path, depth: usize) -> Vec<(PathBuf, Pa
         }
     }
     stores
-}
-
-/// The mount points in a process's `mountinfo`.
-pub struct MountTable(HashSet<String>);
-
-impl MountTable {
-    pub fn parse(mountinfo: &[u8]) -> Self {
-        let listing = String::from_utf8_lossy(mountinfo);
-        Self(
-            listing
-                .split('\n')
-                .filter_map(|line| line.split(' ').nth(4))
-                .map(Into::into)
-                .collect(),
-        )
-    }
-
-    /// `path` is relative to the workspace.
-    pub fn has(&self, path: &Path) -> bool {
-        let escape = |c: char| {
-            if " \t\n\\".contains(c) {
-                format!("\\{:03o}", c as u32)
-            } else {
-                c.into()
-            }
-        };
-        let inside = Path::new(WORKSPACE).join(path);
-        self.0.contains(
-            &inside
-                .to_string_lossy()
-                .chars()
-                .map(escape)
-                .collect::<String>(),
-        )
-    }
-}
-
-impl Layout {
-    /// The mount points that a container lacks.
-    pub fn missing_from(&self, mounts: &MountTable) -> Vec<PathBuf> {
-        self.covered()
-            .chain(self.pinned())
-            .filter(|path| !mounts.has(path))
-            .collect()
-    }
 }

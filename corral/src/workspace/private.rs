@@ -15,7 +15,7 @@ use super::{Workspace, git_config, store};
 pub fn create(workspace: &Workspace, repository: &Repository) -> Result<()> {
     let (private, ledger_path) = (
         workspace.private_dir(repository),
-        workspace.ledger_path(repository),
+        workspace.ledger_path(&repository.key),
     );
     if private.exists() {
         return Ok(());

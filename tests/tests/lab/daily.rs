@@ -1,6 +1,6 @@
 //! What a first day with corral needs.
 
-use corral_tests::{Engine, REAL, Shell, eventually, lab_test, start};
+use corral_tests::{Engine, REAL, Shell, lab_test, start};
 
 #[test]
 fn dev_leads_to_a_credential_and_says_which_it_uses() {
@@ -19,16 +19,14 @@ fn dev_leads_to_a_credential_and_says_which_it_uses() {
         .has("outside the sandbox")
         .lacks("corral allow");
 
-    let tmux = |words: &str| lab.sh(&format!("tmux -S ~/tmux {words}")).ok();
-    let shows = |text: &str| eventually(text, || tmux("capture-pane -pJ").says(text));
-    tmux(&format!("new -d -x 150 '{dev}; echo ended; read'"));
-    shows("Paste it");
-    tmux(&format!("send sk-ant-oat01-{REAL} Enter"));
-    shows("ended");
-    tmux("capture-pane -pJ")
+    lab.tmux(&format!("new -d -x 150 '{dev}; echo ended; read'"));
+    lab.shows("Paste it");
+    lab.tmux(&format!("send sk-ant-oat01-{REAL} Enter"));
+    lab.shows("ended");
+    lab.tmux("capture-pane -pJ")
         .has("can use CLAUDE_CODE_OAUTH_TOKEN, stored for every project")
         .lacks(REAL);
-    tmux("kill-server");
+    lab.tmux("kill-server");
     lab.exec("printenv CLAUDE_CODE_OAUTH_TOKEN")
         .has("corral-placeholder-");
 }

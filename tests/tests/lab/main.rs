@@ -6,8 +6,6 @@ mod capture;
 mod credentials;
 mod daily;
 mod dashboard;
-mod dashboard_browser;
-mod dashboard_sample;
 mod day;
 mod forwarding;
 mod github;

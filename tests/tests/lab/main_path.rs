@@ -10,7 +10,7 @@ lab_test! {
         lab.sh(&format!("{engine} inspect $({engine} ps -q)")).ok().has("corral-project").lacks(&key);
         let everything = "cat /proc/[0-9]*/{environ,cmdline} 2>&1; grep -rsa sk-ant-made-up /etc /home /root /run /tmp /workspace; env";
         lab.exec(&format!("{{ {everything}; }} || true")).has("corral-placeholder-").lacks(&key);
-        lab.sh(&format!("! grep -rl {key} ~/.local/state/corral/{{audit,proxy,sandboxes}} ~/.config")).ok();
+        lab.sh(&format!("! grep -rq {key} ~/.local/state/corral/{{audit,proxy,sandboxes}} ~/.config")).ok();
 
         let turn = "corral dev opencode -- run --title t -m anthropic/claude-sonnet-4-5 'RUN: curl -s https://wanted.test/'";
         lab.sh(turn).ok().has("blocked while the agent ran").has("by curl").has("  corral allow wanted.test");
@@ -43,25 +43,23 @@ lab_test! {
         trapping.signal("TERM");
         trapping.finish().exits(9).has("caught");
 
-        let tmux = |words: &str| lab.sh(&format!("tmux -S ~/tmux {words}")).ok();
-        let shows = |text: &str| eventually(text, || tmux("capture-pane -p").says(text));
-        tmux(r#"new -d -x 100 -y 31 'corral exec -- sh -c "stty size; exec bash"; echo "status $?"; stty -a | grep -o " icanon"; read'"#);
-        shows("31 100");
-        tmux("send 'echo one-$((1+1))' Enter");
-        shows("one-2");
-        tmux("resize-window -x 90 -y 40");
-        eventually("the new size arrives", || tmux("send 'stty size' Enter \\; capture-pane -p").says("40 90"));
-        tmux("send 'clear; echo waiting-$((2+2)); sleep 500' Enter");
-        shows("waiting-4");
-        tmux("send C-c");
-        tmux("send 'echo after-$((2+3))' Enter");
-        shows("after-5");
-        tmux("send clear Enter C-p");
-        shows("$ clear");
-        tmux("send C-u 'exit 6' Enter");
-        shows("status 6");
-        shows(" icanon");
-        tmux("kill-server");
+        lab.tmux(r#"new -d -x 100 -y 31 'corral exec -- sh -c "stty size; exec bash"; echo "status $?"; stty -a | grep -o " icanon"; read'"#);
+        lab.shows("31 100");
+        lab.tmux("send 'echo one-$((1+1))' Enter");
+        lab.shows("one-2");
+        lab.tmux("resize-window -x 90 -y 40");
+        eventually("the new size arrives", || lab.tmux("send 'stty size' Enter \\; capture-pane -p").says("40 90"));
+        lab.tmux("send 'clear; echo waiting-$((2+2)); sleep 500' Enter");
+        lab.shows("waiting-4");
+        lab.tmux("send C-c");
+        lab.tmux("send 'echo after-$((2+3))' Enter");
+        lab.shows("after-5");
+        lab.tmux("send clear Enter C-p");
+        lab.shows("$ clear");
+        lab.tmux("send C-u 'exit 6' Enter");
+        lab.shows("status 6");
+        lab.shows(" icanon");
+        lab.tmux("kill-server");
     }
 
     fn rules_and_secrets_apply_at_once(lab) {

@@ -15,7 +15,10 @@ const SLOW_PACKAGES: &[&str] = &[
 /// Puts a package called `greeting` in each registry of the lab, in the registry's own layout.
 fn publish(lab: &Lab) {
     let www = lab.served_path("any").unwrap();
-    let script = include_str!("registries.sh");
+    let script = concat!(
+        include_str!("packages.sh"),
+        include_str!("public_registries.sh")
+    );
     lab.sh_root(&format!("cd {}\n{script}", www.parent().unwrap().display()))
         .ok();
 }

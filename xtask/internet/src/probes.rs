@@ -66,17 +66,13 @@ pub fn events(request: &Request) -> Result<Response> {
     Ok(head(EVENTS).body(streamed(frames))?)
 }
 
-pub fn broken(request: &Request) -> Result<Response> {
+pub fn broken() -> Result<Response> {
     let start = stream::iter([Ok(Frame::data(Bytes::from_static(b"the first half\n")))]);
     let cut = stream::once(async {
         sleep(Duration::from_millis(200)).await;
         Err(io::Error::other("cut on purpose"))
     });
-    let mut head = head(TEXT);
-    if let Some(length) = parameter(request, "length") {
-        head = head.header("content-length", length);
-    }
-    Ok(head.body(streamed(start.chain(cut)))?)
+    Ok(head(TEXT).body(streamed(start.chain(cut)))?)
 }
 
 pub fn redirect(request: &Request) -> Result<Response> {

@@ -37,7 +37,7 @@ async fn route(request: Request) -> Result<Response> {
         "bytes" => probes::bytes(segments.next().unwrap_or_default().parse()?),
         "upload" => probes::upload(request).await,
         "sse" => probes::events(&request),
-        "broken" => probes::broken(&request),
+        "broken" => probes::broken(),
         "redirect" => probes::redirect(&request),
         "trailers" => probes::trailers(),
         "reflect" => probes::reflect(&request),

@@ -67,12 +67,8 @@ pub struct Lab {
 }
 
 impl Lab {
-    pub fn start(engine: Engine) -> Result<Self> {
-        Self::start_with_packages(engine, &[])
-    }
-
-    /// Starts a lab whose sandbox image also has these Debian packages.
-    pub fn start_with_packages(engine: Engine, packages: &[&str]) -> Result<Self> {
+    /// The sandbox's image also gets these Debian `packages`.
+    pub fn start(engine: Engine, packages: &[&str]) -> Result<Self> {
         static BUILT: OnceLock<Result<PathBuf>> = OnceLock::new();
         let built = BUILT.get_or_init(|| cargo::binaries(false));
         let binaries = built.as_ref().map_err(|error| anyhow!("{error:#}"))?;

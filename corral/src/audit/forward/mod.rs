@@ -2,6 +2,8 @@
 //!
 //! Each destination has a thread that reads the stored log, as `corral log -f` does. So the proxy
 //! never waits for one, and one that is away gets all that the log still holds when it is back.
+//!
+//! Runs as the user. What a sandbox chose is sent only as a field's value, or escaped.
 
 mod follower;
 mod journald;

@@ -3,14 +3,14 @@
 /** @import { Attributes, Child } from "./types.js" */
 
 const SVG_TAGS = new Set(["svg", "rect", "g", "title", "line", "path"]);
-const INVISIBLE = /[^\P{Cc}\t\n\r]|[\u061c\u200b\u200e\u200f\u2028-\u202e\u2066-\u2069]/gu;
+const INVISIBLE = /[^\P{Cc}\t\n\r]|[\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ufeff\u{e0000}-\u{e007f}]/gu;
 
 /**
  * Spells out the characters that could hide or reorder text.
  * @param {string} text
  */
 export function visible(text) {
-  return text.replace(INVISIBLE, (letter) => `\\u{${letter.charCodeAt(0).toString(16)}}`);
+  return text.replace(INVISIBLE, (letter) => `\\u{${letter.codePointAt(0)?.toString(16)}}`);
 }
 
 /**

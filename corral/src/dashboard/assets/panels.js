@@ -131,7 +131,7 @@ function ruleRow(sandbox, statement) {
     isOwn
       ? orderButton(
           "button.quiet",
-          { sandbox, action: "remove", rule, global: origin === "global" },
+          { sandbox, action: "remove", rule, effect, until, global: origin === "global" },
           "×",
           `Remove ${rule}`,
         )

@@ -110,7 +110,7 @@ impl Warden {
             guard: Guard::new(layout)?,
             missing: missing_mounts(place, layout, &charge.process).await?,
             masks: Masks::new(place, layout, target)?,
-            kinds: Kinds::new(),
+            kinds: Kinds::default(),
             inbox,
             meters: tasks
                 .into_iter()

@@ -1,6 +1,6 @@
 //! Reading other tools' settings into a plan of secrets, placeholder settings and rules.
 //!
-//! It only reads. A file in the workspace may name a registry, but never says which secret goes there.
+//! Runs as the user, and only reads. A file in the workspace may name a registry, but never says which secret goes there.
 
 pub mod npm;
 pub mod python;
@@ -62,6 +62,11 @@ fn bare(url: &Url) -> Url {
     bare
 }
 
+/// `None` also for what only a URL takes for a host, such as a name with a quote in it.
+fn host_of(url: &Url) -> Option<Host> {
+    Host::parse(url.host_str()?)
+}
+
 fn login_in(url: &Url) -> Option<(String, String)> {
     let decode = |text| {
         percent_encoding::percent_decode_str(text)
@@ -78,7 +83,7 @@ fn login_in(url: &Url) -> Option<(String, String)> {
 impl Plan {
     /// Allows reading from `url`'s host, under `path`.
     fn allow_reading(&mut self, url: &Url, path: &str) -> Result<()> {
-        let host = url.host_str().context("it has no host")?;
+        let host = host_of(url).context("it has no host name")?.bracketed();
         let rule = match url.port() {
             None => format!(
                 "GET {}://{host}{}/**",
@@ -109,10 +114,7 @@ impl Plan {
             url.scheme() == "https" && url.port_or_known_default() == Some(HTTPS),
             "corral puts a credential in only over HTTPS on port 443"
         );
-        let host = url
-            .host_str()
-            .and_then(Host::parse)
-            .context("it has no host name")?;
+        let host = host_of(url).context("it has no host name")?;
         let value = Value::parse(value)?;
         let wanted = wanted.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
         let names = (1..).map(|number| {
@@ -172,6 +174,34 @@ impl Plan {
         if let Err(error) = step(self) {
             self.remarks
                 .push(format!("{what} is not imported in full: {error:#}"));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_projects_file_chooses_neither_a_secret_nor_the_words_of_a_command() {
+        let home = tempfile::tempdir().unwrap();
+        let npmrc = "registry=https://a'$(x)'.test/\n//$(x).test/:_authToken=${T}\n@a:registry=https://b.test";
+        let pyproject = r#"tool.uv.index = [{url = "https://a'$(x)'.test"}, {name = "own", url = "https://b.test"}]"#;
+        let sources = Sources {
+            home: home.path().into(),
+            config: home.path().into(),
+            variables: [("UV_INDEX_OWN_PASSWORD".into(), "hunter2".into())].into(),
+            projects: [npmrc, pyproject]
+                .map(|text| ("file".into(), text.into()))
+                .into(),
+        };
+        for plan in [npm::plan, python::plan].map(|plan| plan(&sources).unwrap()) {
+            let remarks = plan.remarks.concat();
+            assert!(
+                remarks.contains("b.test") && !remarks.contains("$("),
+                "{remarks}"
+            );
+            assert_eq!(plan.secrets, []);
         }
     }
 }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use url::Url;
 
-use super::{Plan, Sources, bare, login_in, read};
+use super::{Plan, Sources, bare, host_of, login_in, read};
 
 pub const PROJECT_FILE: &str = ".npmrc";
 const FILE: &str = ".npmrc";
@@ -161,7 +161,7 @@ impl Entry<'_> {
 }
 
 fn follow_project(plan: &mut Plan, path: &str, key: &str, value: &str) {
-    let host_of = |url: &str| Some(Url::parse(url).ok()?.host_str()?.to_owned());
+    let host_of = |url: &str| Some(host_of(&Url::parse(url).ok()?)?.bracketed());
     let is_known = |host: &str| {
         plan.files
             .get(FILE)

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use url::Url;
 
-use super::{Plan, Sources, bare, login_in, read};
+use super::{Plan, Sources, bare, host_of, login_in, read};
 
 pub const PROJECT_FILE: &str = "pyproject.toml";
 
@@ -164,29 +164,24 @@ impl Importer<'_> {
         Ok(())
     }
 
-    /// Only those for which the user's own settings have a login.
+    /// Only those for whose host the user has a login. One that uv finds by the index's name would
+    /// go wherever the project's file says.
     fn projects(&self, plan: &mut Plan) {
         for (path, text) in &self.sources.projects {
-            for Index { name, url, .. } in of_project(text).unwrap_or_default().indexes() {
-                let Ok(url) = Url::parse(&url).as_ref().map(bare) else {
+            for Index { url, .. } in of_project(text).unwrap_or_default().indexes() {
+                let url = Url::parse(&url).ok().as_ref().map(bare);
+                let Some((host, url)) = url.as_ref().and_then(host_of).zip(url) else {
                     continue;
                 };
-                let (origin, host) = (
-                    Path::new(".").join(path).display().to_string(),
-                    url.host_str().unwrap_or_default(),
-                );
-                if plan.secrets.iter().any(|(own, _)| {
-                    own.binding
-                        .hosts
-                        .iter()
-                        .any(|hosts| hosts.to_string() == host)
-                }) {
+                let origin = Path::new(".").join(path).display().to_string();
+                if plan.secrets.iter().any(|own| own.0.binding.covers(&host)) {
                     plan.attempt(&origin, |plan| plan.allow_reading(&url, folder_of(&url)));
-                } else if self.login(&url, name.as_deref(), &origin).is_some() {
+                } else if self.login(&url, None, &origin).is_some() {
                     plan.remarks.push(format!("It is {origin} that names {host}, and the agent can edit that file. Check that the host is yours"));
-                    self.index(plan, url.as_str(), name.as_deref(), &origin);
-                } else if host != "pypi.org" {
-                    plan.remarks.push(format!("{origin} names {host}, for which you have no login. If you trust it: corral allow 'GET https://{host}/**'"));
+                    self.index(plan, url.as_str(), None, &origin);
+                } else if !host.is_named("pypi.org") {
+                    let host = host.bracketed();
+                    plan.remarks.push(format!("{origin} names {host}, which your own settings do not. If you trust it, put its login in ~/.netrc and import again. If it needs none: corral allow 'GET https://{host}/**'"));
                 }
             }
         }

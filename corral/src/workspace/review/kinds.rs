@@ -3,6 +3,8 @@
 use std::collections::HashMap;
 use std::path::Path;
 
+use crate::workspace::installed::is_dependency_folder;
+
 pub const EXECUTABLE: &str = "executable";
 pub const OUTWARD_LINK: &str = "link to outside";
 pub const DEPENDENCIES: &str = "dependencies";
@@ -58,27 +60,6 @@ const KINDS: [(&str, &str); 9] = [
     ),
 ];
 
-/// Folders of installed or generated code, which are reported as a whole.
-const DEPENDENCY_FOLDERS: [&str; 5] = ["node_modules", ".venv", "venv", ".tox", "__pypackages__"];
-
-pub fn is_dependency_folder(name: &str) -> bool {
-    DEPENDENCY_FOLDERS.contains(&name)
-}
-
-/// Whether one of the folders above `path` is such a folder.
-pub fn in_dependencies(path: &Path) -> bool {
-    path.iter()
-        .rev()
-        .skip(1)
-        .any(|name| name.to_str().is_some_and(is_dependency_folder))
-}
-
-impl Default for Kinds {
-    fn default() -> Self {
-        Self::new()
-    }
-}
-
 pub struct Kinds {
     whole: HashMap<&'static str, &'static str>,
     /// The patterns with a `*`, by the first letter of a start or the last of an end.
@@ -86,8 +67,8 @@ pub struct Kinds {
     ends: HashMap<u8, Vec<(&'static str, &'static str)>>,
 }
 
-impl Kinds {
-    pub fn new() -> Self {
+impl Default for Kinds {
+    fn default() -> Self {
         let mut kinds = Self {
             whole: HashMap::new(),
             starts: HashMap::new(),
@@ -112,13 +93,15 @@ impl Kinds {
         }
         kinds
     }
+}
 
+impl Kinds {
     /// The kind of a path whose change is worth telling at once. Builds write makefiles and
     /// manifests all the time, so those are left to the review.
     pub fn of_change(&self, path: &Path) -> Option<&'static str> {
         const OUTPUT: [&str; 5] = ["target", "build", "dist", ".next", ".git"];
         let name = path.file_name()?.to_string_lossy();
-        let named = is_dependency_folder(&name).then_some(DEPENDENCIES);
+        let named = is_dependency_folder(&*name).then_some(DEPENDENCIES);
         let kind = named
             .or_else(|| self.of_folder(path))
             .or_else(|| self.find(&name))?;

@@ -5,17 +5,19 @@
 mod kinds;
 mod survey;
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::Result;
 use serde::Serialize;
 
 pub use self::kinds::{Kinds, REPOSITORY};
-pub(super) use self::kinds::{in_dependencies, is_dependency_folder};
 use self::survey::{Item, Survey};
-use super::git::{self, Git};
+use super::snapshot::SNAPSHOTS;
 use super::{Repository, Workspace, printable, store, sync};
+
+/// After this long, a diff is made coarser.
+const DIFF_TIME: Duration = Duration::from_millis(200);
 
 pub struct Review {
     pub changes: Vec<Change>,
@@ -40,6 +42,25 @@ pub enum Status {
     Removed,
 }
 
+impl Change {
+    /// The lines of a unified diff; `None` for a folder, a program or a large file.
+    pub fn diff(&self) -> Option<Vec<String>> {
+        let [old, new] = self.texts.as_ref()?;
+        let diff = similar::TextDiff::configure()
+            .timeout(DIFF_TIME)
+            .diff_lines(old, new);
+        let mut lines = Vec::new();
+        for hunk in diff.unified_diff().iter_hunks() {
+            lines.push(hunk.header().to_string());
+            lines.extend(hunk.iter_changes().map(|change| {
+                let line = change.value().lines().next().unwrap_or_default();
+                format!("{}{}", change.tag(), printable(line))
+            }));
+        }
+        Some(lines)
+    }
+}
+
 impl Workspace {
     /// Notes how things stand, unless an earlier state is still to be compared with. It must end
     /// before the sandbox runs anything of the user's.
@@ -58,7 +79,8 @@ impl Workspace {
         let Some(before) = store::load::<Survey>(&self.baseline_path())? else {
             return Ok(None);
         };
-        let now = survey::take(&self.root, &self.hidden()?)?;
+        let hidden = self.hidden()?;
+        let now = survey::take(&self.root, &hidden)?;
         let change = |path: &String, item: &Item, status, texts: [Option<&Item>; 2]| {
             let [old, new] =
                 texts.map(|item| item.map_or(Some(String::new()), |item| item.text.clone()));
@@ -66,7 +88,11 @@ impl Workspace {
                 path: path.clone(),
                 kind: item.kind.clone(),
                 status,
-                texts: old.zip(new).map(Into::into),
+                // The file may have been hidden since the earlier survey.
+                texts: old
+                    .zip(new)
+                    .filter(|_| !hidden.holds(path.as_ref()))
+                    .map(Into::into),
             }
         };
         let mut changes = Vec::new();
@@ -100,40 +126,6 @@ impl Workspace {
         store::save(&self.baseline_path(), &review.now)
     }
 
-    /// The lines of a unified diff; `None` for a folder, a program or a large file.
-    pub fn diff(&self, change: &Change) -> Result<Option<Vec<String>>> {
-        let Some([old, new]) = &change.texts else {
-            return Ok(None);
-        };
-        let scratch = tempfile::tempdir_in(&self.state)?;
-        fs::write(scratch.path().join("old"), old)?;
-        fs::write(scratch.path().join("new"), new)?;
-        let mut command = Git::new(&self.root, Path::new("/"), None).command(&[
-            "diff",
-            "--no-index",
-            "--no-ext-diff",
-            "--no-textconv",
-            "--no-color",
-            "--text",
-        ]);
-        // Neither the user's settings nor a repository around the state folder may shape it.
-        command
-            .env("GIT_CONFIG_GLOBAL", "/dev/null")
-            .env("GIT_CONFIG_NOSYSTEM", "1");
-        let diff = git::text(
-            &command
-                .args(["old", "new"].map(|name| scratch.path().join(name)))
-                .output()?
-                .stdout,
-        );
-        Ok(Some(
-            diff.lines()
-                .skip_while(|line| !line.starts_with("@@"))
-                .map(printable)
-                .collect(),
-        ))
-    }
-
     /// The refs that hold what a crossing left over, and the snapshots, each with its subject.
     pub fn kept_refs(&self, repository: &Repository) -> Result<Vec<(String, String)>> {
         let list = [
@@ -141,7 +133,7 @@ impl Workspace {
             "--sort=-committerdate",
             "--format=%(refname) %(subject)",
             sync::KEPT,
-            "refs/corral/snapshots/",
+            SNAPSHOTS,
         ];
         let listing = repository.git(&self.root).text(&list)?;
         let pairs = listing.lines().filter_map(|line| line.split_once(' '));

@@ -9,8 +9,9 @@ use rustix::fs::Stat;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::kinds::{self, DEPENDENCIES, EXECUTABLE, Kinds, OUTWARD_LINK, REPOSITORY};
+use super::kinds::{DEPENDENCIES, EXECUTABLE, Kinds, OUTWARD_LINK, REPOSITORY};
 use crate::workspace::beneath::{Dir, Entry, trace};
+use crate::workspace::installed::is_dependency_folder;
 use crate::workspace::{Hidden, digest, disarm, printable};
 
 const MAX_TEXT_BYTES: u64 = 256 << 10;
@@ -42,7 +43,7 @@ pub fn take(root: &Path, hidden: &Hidden) -> Result<Survey> {
         root,
         top: &top,
         hidden,
-        kinds: Kinds::new(),
+        kinds: Kinds::default(),
         found: Survey::new(),
         text_bytes: 0,
     };
@@ -54,7 +55,7 @@ pub fn take(root: &Path, hidden: &Hidden) -> Result<Survey> {
         entries.retain(|entry| entry.name != ".git" && !entry.name.as_bytes().starts_with(b".git.sandbox"));
         let is_bundle = |above: &&Path| {
             bundles.contains_key(*above)
-                || above.file_name().and_then(|name| name.to_str()).is_some_and(kinds::is_dependency_folder)
+                || above.file_name().is_some_and(is_dependency_folder)
                 // Build tools mark their output folders so.
                 || (*above == path && !path.as_os_str().is_empty() && dir.has("CACHEDIR.TAG") && path.ends_with("target"))
         };
@@ -136,14 +137,8 @@ impl Surveyor<'_> {
     }
 
     fn content(&mut self, dir: &Dir, path: &Path, stat: &Stat) -> (String, Option<String>) {
-        let Ok(bytes) = dir.read(
-            path,
-            if stat.st_size as u64 > MAX_TEXT_BYTES {
-                0
-            } else {
-                MAX_TEXT_BYTES
-            },
-        ) else {
+        let is_small = stat.st_size as u64 <= MAX_TEXT_BYTES;
+        let Some(Ok(bytes)) = is_small.then(|| dir.read(path, MAX_TEXT_BYTES)) else {
             return (stamp_of_file(stat), None);
         };
         let stamp = format!("{} {}", stat.st_mode & 0o100, digest(&bytes));

@@ -54,7 +54,7 @@ pub enum Reason {
 
 impl Workspace {
     pub(super) fn ledger(&self, repository: &Repository) -> Result<Ledger> {
-        store::load(&self.ledger_path(repository))?
+        store::load(&self.ledger_path(&repository.key))?
             .context("corral's record of this repository is missing; `corral rm` starts afresh")
     }
 

@@ -101,7 +101,10 @@ impl<'a> Round<'a> {
 
     fn save(&mut self) -> Result<()> {
         if self.ledger != self.saved {
-            store::save(&self.workspace.ledger_path(self.repository), &self.ledger)?;
+            store::save(
+                &self.workspace.ledger_path(&self.repository.key),
+                &self.ledger,
+            )?;
             self.saved = self.ledger.clone();
         }
         Ok(())

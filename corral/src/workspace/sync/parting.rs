@@ -22,8 +22,7 @@ impl Workspace {
     fn has_unpinned(&self, key: &str) -> bool {
         let private = self.private_dirs().join(key);
         let check = || -> Result<bool> {
-            let ledger: Ledger =
-                store::load(&self.state.join("ledgers").join(key))?.context("no ledger")?;
+            let ledger: Ledger = store::load(&self.ledger_path(key))?.context("no ledger")?;
             let private = Dir::open(&private)?;
             let sandbox = Side::of_sandbox(&private)?;
             let aside = set_aside(&private);
@@ -119,11 +118,6 @@ impl Workspace {
             &repository.own_refs(),
         ])?;
         git.feed(&["update-ref", "--stdin"], deletions).map(drop)
-    }
-
-    /// The folder with the sandbox's git directories.
-    pub(in crate::workspace) fn private_dirs(&self) -> std::path::PathBuf {
-        self.state.join("git")
     }
 }
 

@@ -234,7 +234,7 @@ fn a_gc_on_either_side_loses_nothing_and_stashes_outlive_the_sandbox() {
 fn a_snapshot_holds_staged_unstaged_and_untracked_work_and_review_names_what_runs() {
     let pair = Pair::new("add a; add Makefile");
     assert_eq!(pair.workspace.snapshot(&pair.repository).unwrap(), None);
-    pair.host("echo staged >a; git add a; echo unstaged >a; echo 'evil\x1b' >Makefile; echo new >run; chmod +x run; ln -s /etc out");
+    pair.host("echo staged >a; git add a; echo unstaged >a; echo 'evil\x1b\u{e0041}' >Makefile; echo new >run; chmod +x run; ln -s /etc out");
     let status = pair.host("git status --short");
     let name = pair.workspace.snapshot(&pair.repository).unwrap().unwrap();
     assert_eq!(
@@ -262,8 +262,8 @@ fn a_snapshot_holds_staged_unstaged_and_untracked_work_and_review_names_what_run
         ]
     );
     assert_eq!(
-        pair.workspace.diff(&review.changes[0]).unwrap().unwrap()[1..],
-        ["-Makefile", r"+evil\u{1b}"]
+        review.changes[0].diff().unwrap()[1..],
+        ["-Makefile", r"+evil\u{1b}\u{e0041}"]
     );
     pair.workspace.accept(&review).unwrap();
     assert!(pair.workspace.review().unwrap().unwrap().changes.is_empty());

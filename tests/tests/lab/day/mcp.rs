@@ -81,7 +81,7 @@ fn report_then_use(lab: &Lab) {
             lab.workspace().join(format!("by-{agent}")).exists()
         });
     }
-    lab.exec(&format!("! grep -rs {REAL} ~ /corral/from-host"))
+    lab.exec(&format!("! grep -rqs {REAL} ~ /corral/from-host"))
         .ok();
     lab.never_witnessed("team.mcp.test");
     assert_eq!(

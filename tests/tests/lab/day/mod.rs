@@ -18,7 +18,10 @@ fn set_up(lab: &Lab) -> String {
     let www = www.display();
     lab.sh_root(&format!(
         "cd {www}; TOKEN={REAL}\n{}",
-        include_str!("registries.sh")
+        concat!(
+            include_str!("../packages.sh"),
+            include_str!("company_registries.sh")
+        )
     ))
     .ok();
     lab.sh(&format!(
@@ -48,8 +51,8 @@ lab_test! {
         let owner = set_up(lab);
         let services = start_services(lab);
         let host = |line: &str| lab.sh(&format!("{SURROUNDINGS}{line}"));
-        let inside_of = |folder: &str, line: &str| host(&format!("cd {folder}; corral exec -- bash -ec {}", corral_tests::quote(line)));
-        let inside = |line: &str| inside_of(".", line).ok();
+        let try_inside = |line: &str| host(&format!("corral exec -- bash -ec {}", corral_tests::quote(line)));
+        let inside = |line: &str| try_inside(line).ok();
 
         inside("true").has("corral hide ./service/.env\n").has("signing is off in the sandbox");
         host("corral hide service/.env").ok();
@@ -105,10 +108,10 @@ lab_test! {
         inside("cd .trees/a; git add notes; git commit -qm Notes; cd ../..; git worktree prune; git -C ~/worktrees/b commit -q --allow-empty -m B
             git worktree move .trees/a .trees/c; git -C .trees/c status -s; git worktree remove .trees/c; git worktree list | wc -l").is("2");
         host("git log --no-walk=unsorted --format=%s a b").is("Notes\nB");
-        inside(&format!("! grep -rs {REAL} /workspace ~ /corral/from-host"));
+        inside(&format!("! grep -rqs {REAL} /workspace ~ /corral/from-host"));
 
         host("corral rules rm host:5432").ok();
-        eventually("localhost is the sandbox's own again", || inside_of("service/..", "cd service; uv run -q query.py localhost").says("refused"));
+        eventually("localhost is the sandbox's own again", || try_inside("cd service; uv run -q query.py localhost").says("refused"));
         services.finish();
     }
 

@@ -38,8 +38,8 @@ lab_test! {
         lab.sh("corral hide ../x").fails().has("not a path in the workspace");
         host(lab, "corral hide .evn").has(".evn matches nothing");
         host(lab, "corral hide ./.env .npmrc api/.env '.env.*' '!.env.example' certs/ '*.key'").has("kept.key is hidden, but git has stored it");
-        let search = "! grep -rs hunter2 /workspace; ! git cat-file --batch-all-objects --batch | grep -a hunter2";
-        let is_hidden = || lab.exec("! grep -rs hunter2 /workspace").status == 0;
+        let search = "! grep -rqs hunter2 /workspace; ! git cat-file --batch-all-objects --batch | grep -a hunter2";
+        let is_hidden = || lab.exec("! grep -rqs hunter2 /workspace").status == 0;
         assert!(is_hidden());
         inside(lab, "cat .env.example; git add -A; git commit -qm all; git show --format= --name-only; ls -A certs").is("A=\napi/.env.link").lacks("may hold");
         inside(lab, "for attempt in 'echo x >.env' 'rm .env' 'mv .env moved' 'ln .env linked'; do if sh -c \"$attempt\"; then exit 1; fi; done");

@@ -57,8 +57,9 @@ lab_test! {
             echo precious >>README.md; echo untracked >notes
             git config --global alias.st status; git config --global http.extraHeader 'Authorization: Bearer hunter2'
             mkdir -p ~/.ssh ~/.config/opencode; echo hunter2 >~/.ssh/id_ed25519; ln -s ~/.ssh/id_ed25519 ~/.config/opencode/AGENTS.md
-            echo '{"theme": "dark", "provider": {"x": {"options": {"apiKey": "hunter2"}}}}' >~/.config/opencode/opencode.json"#);
-        inside(lab, "git st -s; cat ~/.config/opencode/opencode.json; ! grep -Rs hunter2 ~ /corral/from-host/home").has("dark").has("private keys");
+            echo '{"theme": "dark", "provider": {"x": {"options": {"apiKey": "hunter2"}}}}' >~/.config/opencode/opencode.json
+            mkdir ~/.claude; printf '{"name": "Andr\xe9", "env": {"API_KEY": "hunter2"}}' >~/.claude/settings.json"#);
+        inside(lab, "git st -s; cat ~/.config/opencode/opencode.json ~/.claude/settings.json; ! grep -Rqs hunter2 ~ /corral/from-host/home").has("dark").has("Andr").has("private keys");
         lab.exec("echo x >>~/.gitconfig || echo x >>~/.config/opencode/opencode.json").fails();
 
         lab.write("agent", r#"#!/bin/sh
@@ -79,18 +80,16 @@ lab_test! {
         lab.sh("corral attach").fails().has("no agent runs detached");
         host(lab, r#"corral dev codex --detach -- wait "it's;""#);
         lab.sh("corral dev codex --detach").fails().has("already running");
-        let tmux = |words: &str| host(lab, &format!("tmux -S ~/tmux {words}"));
-        let shows = |text: &str| eventually(text, || tmux("capture-pane -p").says(text));
-        tmux("new -d 'corral attach; echo left-$?; read; corral attach; echo over-$?; read'");
-        shows("got it's;");
-        tmux(r"send 'C-\'");
-        shows("left-0");
-        tmux("send Enter");
-        eventually("it is attached again", || !tmux("capture-pane -p").says("left-0"));
-        tmux("send hello Enter");
-        shows("ended with status 3");
-        tmux("send Enter");
-        shows("over-0");
-        tmux("kill-server");
+        lab.tmux("new -d 'corral attach; echo left-$?; read; corral attach; echo over-$?; read'");
+        lab.shows("got it's;");
+        lab.tmux(r"send 'C-\'");
+        lab.shows("left-0");
+        lab.tmux("send Enter");
+        eventually("it is attached again", || !lab.tmux("capture-pane -p").says("left-0"));
+        lab.tmux("send hello Enter");
+        lab.shows("ended with status 3");
+        lab.tmux("send Enter");
+        lab.shows("over-0");
+        lab.tmux("kill-server");
     }
 }

@@ -16,7 +16,7 @@ lab_test! {
         let odd = "~/'a b:c,d=\"é\"'";
         host(lab, &format!("mkdir {odd}; cd {odd}; git init -q 'x,ro y'"));
         inside_of(lab, odd, "git init -q; add a; cd 'x,ro y'; add b");
-        host(lab, &format!("cd {odd}; ! git status 2>/dev/null; stat -c %U a; git -C 'x,ro y' log --format=%s")).is("lab\nb");
+        host(lab, &format!("cd {odd}; if git status 2>/dev/null; then exit 1; fi; stat -c %U a; git -C 'x,ro y' log --format=%s")).is("lab\nb");
         host(lab, &format!("cd {odd}; corral rm --yes >&2; ls -A")).is("a\nx,ro y").has("rescued");
     }
 

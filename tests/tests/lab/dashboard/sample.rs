@@ -5,7 +5,7 @@ use std::{env, path::PathBuf};
 
 use corral_tests::{Engine, Shell, quote, run_for, start};
 
-use crate::{dashboard::door, dashboard_browser::Browser};
+use super::{Browser, door};
 
 const WORK: &str = r#"
 get() { curl -s -o /dev/null "$@"; }

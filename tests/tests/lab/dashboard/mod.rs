@@ -1,15 +1,18 @@
 //! The dashboard: who may reach it, and the page in Chromium.
 
+mod browser;
+mod sample;
+
 use corral_tests::{Engine, Lab, Shell, eventually, start};
 
-use crate::dashboard_browser::Browser;
+use self::browser::Browser;
 
 const DOWN: &str = "\u{e015}";
 const RIGHT: &str = "\u{e014}";
 const ESCAPE: &str = "\u{e00c}";
 
 /// The address without the token, and the token.
-pub fn door(lab: &Lab) -> (String, String) {
+fn door(lab: &Lab) -> (String, String) {
     let printed = lab.sh("corral dashboard --no-open").ok();
     let (url, token) = printed.out().split_once('#').unwrap();
     (url.into(), token.into())
@@ -148,6 +151,20 @@ fn the_page_shows_traffic_and_steers_it() {
     page.sees(".statement", "evil.testproject1 hit");
     page.click("[data-key*='evil.test'] button", "×");
     page.loses(".statement", "evil.test");
+    lab.sh("corral allow both.test; corral deny both.test --for 1h")
+        .ok();
+    page.click("[data-key*='allow,both.test'] button", "×");
+    page.loses("[data-key*='allow,both.test']", "both.test");
+    lab.sh("corral rules").has("deny  both.test");
+
+    // A host that is allowed is not yet tunnelled.
+    page.press("1");
+    lab.exec("exec 3<>/dev/tcp/a.test/443; echo 'not TLS' >&3; cat <&3 || :")
+        .ok();
+    page.sees(".card:not(.settled)", "corral allow a.test --tunnel");
+    lab.sh("corral allow a.test --tunnel").ok();
+    page.sees(".card.settled", "this is not TLS");
+    lab.sh("corral allow a.test").ok();
 
     page.press("4");
     page.click("#panel button", "ask");
