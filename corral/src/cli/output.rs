@@ -55,7 +55,9 @@ impl Out {
 
     pub fn json_text(&mut self, json: &str) -> Result<()> {
         self.line(escape(json, |letter| {
-            format!("\\u{:04x}", u32::from(letter))
+            let mut units = [0; 2];
+            let units = letter.encode_utf16(&mut units).iter();
+            units.map(|unit| format!("\\u{unit:04x}")).collect()
         }))
     }
 
