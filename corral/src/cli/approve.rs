@@ -176,7 +176,7 @@ async fn prompt(here: &Place, question: &Question) -> Result<bool> {
 }
 
 async fn answer(here: &Place, question: &Question, answer: Answer, confirmed: bool) -> Result<()> {
-    let sandbox = Id::try_from(question.sandbox.clone()).map_err(anyhow::Error::msg)?;
+    let sandbox = Id::try_from(question.sandbox.clone())?;
     let project = here
         .paths
         .project_of(&sandbox)

@@ -8,9 +8,13 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use corral_common::{GATEWAY_OFFSET, SANDBOX_OFFSET};
+use corral_common::{Event, GATEWAY_OFFSET, SANDBOX_OFFSET};
 use ipnet::{IpNet, Ipv4Net};
 use serde::{Deserialize, Serialize};
+use tokio::{
+    io::{AsyncReadExt, BufReader},
+    net::unix::pipe,
+};
 
 use super::status::Layers;
 use crate::sys::{channel::Channel, process::ProcessId};
@@ -19,6 +23,10 @@ pub const SOCKET: &str = "/run/corral/netd.sock";
 /// The refusal that a caller may wait out.
 pub const ALREADY_WIRED: &str = "that container is already wired";
 pub const REPLY_TIME: Duration = Duration::from_secs(20);
+/// For the kernel's last events to come through netd.
+pub const SETTLE_TIME: Duration = Duration::from_millis(5);
+/// Of a DNS query at the gateway.
+pub const MAX_QUERY: usize = 1500;
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
@@ -49,7 +57,7 @@ pub enum Request {
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum Reply {
     /// To `Wire`, comes with the TCP listener, the DNS socket, the NFLOG socket and a pipe of
-    /// [`corral_common::Event`]s.
+    /// [`Event`]s.
     Done,
     Layers(Layers),
     Refused(String),
@@ -107,6 +115,23 @@ impl TryFrom<Ipv4Net> for Pool {
 impl From<Pool> for Ipv4Net {
     fn from(pool: Pool) -> Self {
         pool.0
+    }
+}
+
+pub struct EventPipe(BufReader<pipe::Receiver>);
+
+impl EventPipe {
+    pub fn new(pipe: OwnedFd) -> std::io::Result<Self> {
+        Ok(Self(BufReader::new(pipe::Receiver::from_owned_fd(pipe)?)))
+    }
+
+    /// `None` once netd has let go of the sandbox.
+    pub async fn next(&mut self) -> Option<Event> {
+        // Reads from the buffer never yield by themselves.
+        tokio::task::coop::consume_budget().await;
+        let mut event = Event::default();
+        let read = self.0.read_exact(bytemuck::bytes_of_mut(&mut event)).await;
+        read.ok().map(|_| event)
     }
 }
 

@@ -6,7 +6,10 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use anyhow::{Context, Result};
 
-use crate::sys::{mount, namespace::Namespace};
+use crate::sys::{
+    mount,
+    namespace::{self, Namespace},
+};
 
 pub async fn mount(
     mounts: Namespace,
@@ -14,13 +17,11 @@ pub async fn mount(
     target: OwnedFd,
     writable: bool,
 ) -> Result<()> {
-    let (done, outcome) = tokio::sync::oneshot::channel();
-    let bind = move || -> Result<()> {
+    namespace::on_own_thread(move || {
         mounts
             .enter_mounts()
             .context("cannot enter the container's mounts")?;
         mount::bind(source.as_fd(), target.as_fd(), writable).context("cannot mount there")
-    };
-    std::thread::Builder::new().spawn(move || done.send(bind()))?;
-    outcome.await?
+    })
+    .await
 }

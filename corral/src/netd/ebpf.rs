@@ -23,7 +23,11 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::{
     control::netd::{ALREADY_WIRED, Pool},
-    sys::{bpf, cgroup::Cgroup, poll, socket_options::Plain},
+    sys::{
+        bpf::{self, Plain},
+        cgroup::Cgroup,
+        poll,
+    },
 };
 
 const OBJECT: &[u8] = aya::include_bytes_aligned!("corral-ebpf.o");

@@ -6,11 +6,11 @@ use anyhow::{Context, Result};
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
 
 use super::authorise::Container;
+use crate::sys::namespace;
 
 /// Unconnected. Whatever it sends stays behind the boundary, like any socket of the container's.
 pub async fn socket(container: Container, ipv6: bool) -> Result<OwnedFd> {
-    let (done, socket) = tokio::sync::oneshot::channel();
-    let open = move || -> Result<OwnedFd> {
+    namespace::on_own_thread(move || {
         container
             .network
             .enter_network()
@@ -26,7 +26,6 @@ pub async fn socket(container: Container, ipv6: bool) -> Result<OwnedFd> {
             SocketFlags::CLOEXEC | SocketFlags::NONBLOCK,
             None,
         )?)
-    };
-    std::thread::Builder::new().spawn(move || done.send(open()))?;
-    socket.await?
+    })
+    .await
 }

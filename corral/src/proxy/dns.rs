@@ -16,11 +16,11 @@ use tokio::{
 use super::{events::Source, names::Standing, sandbox::Sandbox};
 use crate::{
     audit::{Decision, Layer},
+    control::netd::MAX_QUERY,
     policy::{Host, Name, Refusal},
 };
 
 const TIME_TO_LIVE: u32 = 60;
-const MAX_QUERY: usize = 1500;
 const IDLE_TIME: Duration = Duration::from_secs(10);
 
 pub(super) async fn serve(sandbox: Arc<Sandbox>, socket: UdpSocket) {

@@ -13,8 +13,6 @@ use std::{
 use corral_common::Event;
 use lru::LruCache;
 use tokio::{
-    io::{AsyncReadExt, BufReader},
-    net::unix::pipe,
     sync::{Notify, Semaphore},
     time::timeout,
 };
@@ -25,6 +23,7 @@ use super::{
 };
 use crate::{
     audit::{Decision, Layer, Process, Program, Recorder},
+    control::netd::EventPipe,
     policy::Refusal,
     secrets::redact,
     sys::process,
@@ -128,16 +127,8 @@ impl Processes {
     }
 }
 
-pub async fn read(mut events: Events, pipe: pipe::Receiver) {
-    let mut pipe = BufReader::new(pipe);
-    let mut event = Event::default();
-    while pipe
-        .read_exact(bytemuck::bytes_of_mut(&mut event))
-        .await
-        .is_ok()
-    {
-        // Reads from the buffer never yield by themselves.
-        tokio::task::coop::consume_budget().await;
+pub async fn read(mut events: Events, mut pipe: EventPipe) {
+    while let Some(event) = pipe.next().await {
         events.take(&event, || {
             process::describe(event.pid, event.thread, &event.thread_name)
         });

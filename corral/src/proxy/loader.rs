@@ -50,7 +50,7 @@ impl Loader {
         folder: &Path,
         registration: Registration,
     ) -> Result<Self> {
-        let project = Id::try_from(registration.project.clone()).map_err(anyhow::Error::msg)?;
+        let project = Id::try_from(registration.project.clone())?;
         let rules = Layers::new(&shared.paths, &project);
         let seed = seed(&folder.join("seed"))?;
         Ok(Self {

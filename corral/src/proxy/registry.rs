@@ -80,10 +80,7 @@ impl Registry {
                 .attach(*registration, variables)
                 .await
                 .map(Reply::Attached),
-            Request::Detach { sandbox } => {
-                self.detach(&Id::try_from(sandbox).map_err(anyhow::Error::msg)?)
-                    .await
-            }
+            Request::Detach { sandbox } => self.detach(&Id::try_from(sandbox)?).await,
             Request::Reload => Ok(Reply::Reloaded(self.reload().await)),
             Request::Credentials { sandbox } => {
                 let handle = Id::try_from(sandbox).ok().and_then(|id| {
@@ -175,7 +172,7 @@ impl Registry {
         registration: Registration,
         variables: Vec<(String, String)>,
     ) -> Result<Attached> {
-        let id = Id::try_from(registration.sandbox.clone()).map_err(anyhow::Error::msg)?;
+        let id = Id::try_from(registration.sandbox.clone())?;
         ensure!(
             registration.container.is_running(),
             "the sandbox's container has stopped; try again"
@@ -256,8 +253,8 @@ impl Registry {
     }
 
     fn start(&self, registration: Registration, resumed: bool) -> Result<Handle> {
-        let id = Id::try_from(registration.sandbox.clone()).map_err(anyhow::Error::msg)?;
-        let project = Id::try_from(registration.project.clone()).map_err(anyhow::Error::msg)?;
+        let id = Id::try_from(registration.sandbox.clone())?;
+        let project = Id::try_from(registration.project.clone())?;
         let paths = &self.shared.paths;
         if paths.project_of(&id).as_ref() != Some(&project) {
             files::write_private(&paths.project_note(&id), project.as_str().as_bytes())?;

@@ -26,7 +26,7 @@ use super::{
 };
 use crate::{
     audit::{Decision, Layer, Process},
-    control::{proxy::Registration, status::Layers},
+    control::{netd::SETTLE_TIME, proxy::Registration, status::Layers},
     engine::{Instance, Watch},
     policy::{Policy, Refusal},
     settings::paths::Id,
@@ -38,8 +38,6 @@ const RETRY_TIME: Duration = Duration::from_millis(200);
 const VM_RETRY_TIME: Duration = Duration::from_secs(1);
 /// Timers stand still while the machine sleeps, and rules expire by the clock.
 const EXPIRY_CHECK: Duration = Duration::from_secs(5);
-/// For the kernel's last events to come through netd.
-const SETTLE_TIME: Duration = Duration::from_millis(5);
 const RESOLVER_THREADS: usize = 32;
 
 enum Command {

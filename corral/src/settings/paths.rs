@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -48,18 +48,15 @@ pub fn readable(id: &str) -> &str {
 }
 
 impl TryFrom<String> for Id {
-    type Error = String;
+    type Error = anyhow::Error;
 
-    fn try_from(text: String) -> Result<Self, String> {
+    fn try_from(text: String) -> Result<Self> {
         let valid = (1..=64).contains(&text.len())
             && text
                 .bytes()
                 .all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
-        if valid {
-            Ok(Self(text))
-        } else {
-            Err(format!("{text:?} is not a sandbox's or project's name"))
-        }
+        ensure!(valid, "{text:?} is not a sandbox's or project's name");
+        Ok(Self(text))
     }
 }
 

@@ -3,10 +3,8 @@
 use std::{os::fd::OwnedFd, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail};
-use corral_common::Event;
 use tokio::{
-    io::{AsyncReadExt, BufReader},
-    net::{TcpListener, UdpSocket, unix::pipe},
+    net::{TcpListener, UdpSocket},
     sync::Mutex,
     time::sleep,
 };
@@ -14,7 +12,7 @@ use tokio::{
 use crate::{
     control::{
         helper::{Order, Purpose, Report},
-        netd::{Client, Pool, Reply},
+        netd::{Client, EventPipe, MAX_QUERY, Pool, Reply, SETTLE_TIME},
     },
     netd::{
         admission::Slot,
@@ -29,10 +27,6 @@ use crate::{
         socket::{PacketLog, reset_on_close},
     },
 };
-
-const MAX_QUERY: usize = 1500;
-/// For the kernel's last events to come through their pipe.
-const SETTLE_TIME: Duration = Duration::from_millis(5);
 
 /// While it waits for room, the kernel's buffers fill, and count what they lose.
 struct Reporter(Mutex<Outbox>);
@@ -160,16 +154,9 @@ async fn pass_events(ebpf: Option<(Reports, OwnedFd)>, reporter: &Reporter) -> R
     let Some((reports, pipe)) = ebpf else {
         return std::future::pending().await;
     };
-    let mut pipe = BufReader::new(pipe::Receiver::from_owned_fd(pipe)?);
+    let mut pipe = EventPipe::new(pipe)?;
     let pass = async {
-        let mut event = Event::default();
-        while pipe
-            .read_exact(bytemuck::bytes_of_mut(&mut event))
-            .await
-            .is_ok()
-        {
-            // Reads from the buffer never yield by themselves.
-            tokio::task::coop::consume_budget().await;
+        while let Some(event) = pipe.next().await {
             let process = process::describe(event.pid, event.thread, &event.thread_name);
             let bytes = bytemuck::bytes_of(&event).into();
             reporter.send(Report::Event { bytes, process }).await?;

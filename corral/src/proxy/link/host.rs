@@ -9,12 +9,12 @@ use std::{
 
 use anyhow::{Context, Result, anyhow};
 use tokio::{
-    net::{TcpListener, UdpSocket, unix::pipe},
+    net::{TcpListener, UdpSocket},
     task::JoinSet,
 };
 
 use crate::{
-    control::netd::{ALREADY_WIRED, Client, Request},
+    control::netd::{ALREADY_WIRED, Client, EventPipe, Request},
     proxy::{
         accept, dns,
         events::{self, Events},
@@ -78,9 +78,6 @@ pub async fn wire(
         sandbox.names.clone(),
         PacketLog::new(rejected)?,
     ));
-    tasks.spawn(events::read(
-        events,
-        pipe::Receiver::from_owned_fd(reports)?,
-    ));
+    tasks.spawn(events::read(events, EventPipe::new(reports)?));
     Ok(netd)
 }

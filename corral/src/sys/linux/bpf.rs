@@ -1,13 +1,23 @@
-//! Asking the kernel which programs a cgroup has, which aya does only for device programs.
+//! What aya lacks: plain data in maps, and which programs a cgroup has.
 
 use std::{
     io,
     os::fd::{AsRawFd, BorrowedFd},
 };
 
+use bytemuck::Pod;
+
 const BPF_PROG_QUERY: libc::c_int = 16;
 /// The kernel's limit for one hook of one cgroup.
 const MOST_PROGRAMS: usize = 64;
+
+/// Lets plain data be a key or value of an eBPF map.
+#[repr(transparent)]
+#[derive(Clone, Copy)]
+pub struct Plain<T>(pub T);
+
+// SAFETY: bytemuck's `Pod` promises all that aya's does.
+unsafe impl<T: Pod> aya::Pod for Plain<T> {}
 
 /// The `query` member of `union bpf_attr`.
 #[repr(C)]

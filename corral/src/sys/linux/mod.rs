@@ -13,3 +13,12 @@ pub mod socket_options;
 pub mod splice;
 
 pub use rustix::fs::inotify;
+
+/// The result of a system call.
+fn checked(result: i32) -> std::io::Result<i32> {
+    if result < 0 {
+        Err(std::io::Error::last_os_error())
+    } else {
+        Ok(result)
+    }
+}

@@ -5,7 +5,7 @@ use std::{
     os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd},
 };
 
-use super::namespace::checked;
+use super::checked;
 
 const OPEN_TREE_CLONE: i32 = 1;
 const MOVE_EMPTY_PATHS: u32 = 0x04 | 0x40;

@@ -11,6 +11,8 @@ use std::{
 
 use rustix::thread::{LinkNameSpaceType, UnshareFlags};
 
+use super::checked;
+
 pub struct Namespace(File);
 
 impl Namespace {
@@ -80,10 +82,11 @@ pub fn enter_new_network() -> io::Result<()> {
     Ok(unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNET) }?)
 }
 
-pub(super) fn checked(result: i32) -> io::Result<i32> {
-    if result < 0 {
-        Err(io::Error::last_os_error())
-    } else {
-        Ok(result)
-    }
+/// Runs `work` on a thread that ends with it, so that it may enter a namespace.
+pub async fn on_own_thread<T: Send + 'static>(
+    work: impl FnOnce() -> anyhow::Result<T> + Send + 'static,
+) -> anyhow::Result<T> {
+    let (done, outcome) = tokio::sync::oneshot::channel();
+    std::thread::Builder::new().spawn(move || drop(done.send(work())))?;
+    outcome.await?
 }

@@ -71,7 +71,7 @@ pub fn peer(socket: impl AsFd) -> io::Result<Peer> {
     let (socket, into) = (socket.as_fd().as_raw_fd(), (&raw mut peer).cast());
     // Not through rustix, whose type has no room for the 0 of a peer in another pid namespace.
     // SAFETY: the kernel writes at most `length` bytes.
-    super::namespace::checked(unsafe {
+    super::checked(unsafe {
         libc::getsockopt(
             socket,
             libc::SOL_SOCKET,

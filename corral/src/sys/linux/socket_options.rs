@@ -1,4 +1,4 @@
-//! Socket options and plain-data types that the safe crates lack.
+//! Socket options that the safe crates lack.
 
 use std::{
     io,
@@ -9,15 +9,7 @@ use std::{
 use bytemuck::Pod;
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
 
-use super::namespace::checked;
-
-/// Lets plain data be a key or value of an eBPF map.
-#[repr(transparent)]
-#[derive(Clone, Copy)]
-pub struct Plain<T>(pub T);
-
-// SAFETY: bytemuck's `Pod` promises all that aya's does.
-unsafe impl<T: Pod> aya::Pod for Plain<T> {}
+use super::checked;
 
 fn option<T: Pod>(socket: impl AsFd, name: i32) -> io::Result<T> {
     let mut value = T::zeroed();
