@@ -18,6 +18,7 @@ use super::{
     events::Source,
     http,
     names::Standing,
+    pace::Paced,
     questions,
     quota::{Lease, Resource},
     sandbox::Sandbox,
@@ -89,7 +90,7 @@ pub fn refuse(sandbox: &Sandbox, target: SocketAddr, source_port: u16, reason: S
         .record(&sandbox.recorder, Source::Tcp(source_port), decision);
 }
 
-async fn handle(connection: Connection, stream: TcpStream, is_dns: bool, _lease: Lease) {
+async fn handle(connection: Connection, stream: TcpStream, is_dns: bool, lease: Lease) {
     let Connection {
         sandbox,
         host,
@@ -117,6 +118,11 @@ async fn handle(connection: Connection, stream: TcpStream, is_dns: bool, _lease:
     if tunnel.unwrap_or(!is_web(*port)) {
         Box::pin(tunnel::relay(&connection, stream, views)).await;
     } else {
-        Box::pin(http::serve(Arc::new(connection), stream, views)).await;
+        Box::pin(http::serve(
+            Arc::new(connection),
+            Paced::new(stream, lease),
+            views,
+        ))
+        .await;
     }
 }

@@ -65,12 +65,12 @@ impl Authority {
         let leaf_signer = aws_lc_rs::sign::any_supported_type(&PrivateKeyDer::Pkcs8(
             leaf_key.serialize_der().into(),
         ))?;
-        let mut template =
-            ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into())
-                .with_safe_default_protocol_versions()?
-                .with_no_client_auth()
-                .with_cert_resolver(Arc::new(rustls::server::ResolvesServerCertUsingSni::new()));
+        let mut template = ServerConfig::builder_with_provider(super::tls::provider())
+            .with_safe_default_protocol_versions()?
+            .with_no_client_auth()
+            .with_cert_resolver(Arc::new(rustls::server::ResolvesServerCertUsingSni::new()));
         template.alpn_protocols = vec![b"h2".into(), b"http/1.1".into(), b"http/1.0".into()];
+        template.ignore_client_order = true;
         // Over a veth, tickets cost more than they save.
         (template.send_tls13_tickets, template.session_storage) =
             (0, Arc::new(NoServerSessionStorage {}));

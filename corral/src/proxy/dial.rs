@@ -290,6 +290,13 @@ impl fmt::Display for Failure {
 
 impl std::error::Error for Failure {}
 
+impl From<hyper::Error> for Failure {
+    fn from(error: hyper::Error) -> Self {
+        let error = anyhow::Error::from(error);
+        Self::Unreachable(format!("the exchange failed: {}", error.root_cause()))
+    }
+}
+
 impl From<io::Error> for Failure {
     fn from(error: io::Error) -> Self {
         Self::Unreachable(format!("the connection failed: {error}"))

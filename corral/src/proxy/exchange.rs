@@ -4,10 +4,8 @@ use std::{convert::Infallible, pin::pin, sync::Arc};
 
 use hudsucker::Body;
 use hyper::{
-    Method, Request, Response, StatusCode, Uri, Version,
-    body::Incoming,
+    Method, Request, Response, StatusCode, Uri, Version, body::Incoming,
     header::SEC_WEBSOCKET_EXTENSIONS,
-    http::uri::{self, PathAndQuery, Scheme},
 };
 
 use super::{
@@ -18,7 +16,7 @@ use super::{
     quota::Resource,
     response::{self, Reply, Stop},
     tap::{self, Tapped},
-    upstream::Peer,
+    upstream::Answer,
     websocket,
 };
 use crate::{
@@ -132,8 +130,11 @@ async fn forward(
         entry.credential = (!injected.names.is_empty()).then(|| injected.names.join(", "));
         (credentials, scrubber, query) = (injected.names, Some(injected.scrubber), injected.query);
     }
-    head.uri = target(connection, &uri, query)?;
-    // The pool picks the version that the server speaks.
+    if let Some(query) = query {
+        let target = Uri::try_from(format!("{}?{query}", uri.path()));
+        head.uri = target.map_err(|_| Refusal::new("the URL is too long"))?;
+    }
+    // The line picks the version that the server speaks.
     head.version = Version::HTTP_11;
     let is_head = method == Method::HEAD;
     let (private, checked) = (grant.private, grant.check.is_some());
@@ -174,9 +175,12 @@ async fn forward(
             .await
             .inspect_err(|_| entry.credential = None)?;
     }
-    let sending = pin!(view.upstream.send(host, private, request));
-    let mut response = entry.during(sending).await.map_err(failed)?;
-    open.set_address(response.extensions().get::<Peer>().map(|peer| peer.0));
+    let sending = pin!(view.upstream.send(host, *port, private, request));
+    let Answer {
+        mut response,
+        address,
+    } = entry.during(sending).await.map_err(failed)?;
+    open.set_address(address);
 
     if response.status() != StatusCode::SWITCHING_PROTOCOLS {
         return response::pass(response, scrubber, is_head, Some(open));
@@ -192,23 +196,4 @@ async fn forward(
         websocket::relay(client, server, scrubber, checked, &meter).await
     }));
     Ok(response)
-}
-
-/// The connection's own host, with the path byte for byte.
-fn target(connection: &Connection, asked: &Uri, new_query: Option<String>) -> Result<Uri, Refusal> {
-    let invalid = || Refusal::new("the URL is too long");
-    let mut parts = uri::Parts::default();
-    parts.scheme = Some(if connection.port == HTTPS {
-        Scheme::HTTPS
-    } else {
-        Scheme::HTTP
-    });
-    parts.authority = Some(connection.authority.clone());
-    parts.path_and_query = match new_query {
-        Some(query) => Some(
-            PathAndQuery::try_from(format!("{}?{query}", asked.path())).map_err(|_| invalid())?,
-        ),
-        None => asked.path_and_query().cloned(),
-    };
-    Uri::from_parts(parts).map_err(|_| invalid())
 }

@@ -131,8 +131,7 @@ pub fn remove_one_hop(headers: &mut HeaderMap) {
 /// Makes a request's headers fit for either version of HTTP.
 pub fn prepare_request(headers: &mut HeaderMap, websocket: bool) {
     remove_one_hop(headers);
-    // The client sets the host from the URI, and hyper has answered the expectation.
-    headers.remove(header::HOST);
+    // hyper has answered the expectation.
     headers.remove(header::EXPECT);
     if headers
         .get(header::TE)

@@ -32,7 +32,7 @@ const STREAMS: u32 = 256;
 
 pub async fn serve(
     connection: Arc<Connection>,
-    stream: TcpStream,
+    stream: Paced,
     mut views: watch::Receiver<Arc<View>>,
 ) {
     let Connection {
@@ -59,7 +59,6 @@ pub async fn serve(
         }
     };
     let served = async {
-        let stream = Paced::new(stream);
         if *port == HTTP {
             return serve_http1(&connection, stream, |stream| &stream.socket).await;
         }

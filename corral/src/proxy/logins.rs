@@ -23,7 +23,7 @@ use tokio::sync::oneshot;
 
 use super::upstream::Upstream;
 use crate::{
-    policy::Host,
+    policy::{HTTPS, Host},
     secrets::{
         Secret, Value,
         logins::{CLIENT_ID, Login, LoginFile, Renewed, TOKEN_URL},
@@ -234,7 +234,7 @@ async fn ask(token: &Value, upstream: &Upstream) -> Result<Renewed> {
     let host = request.uri().host().and_then(Host::parse);
     let host = host.context("the token URL has no host")?;
     // No sandbox chose this name, so it may be wherever the host's resolver says.
-    let response = upstream.send(&host, true, request).await?;
+    let response = upstream.send(&host, HTTPS, true, request).await?.response;
     let status = response.status();
     ensure!(status.is_success(), "{host} answered {status}");
     let answer = Limited::new(response.into_body(), MAX_ANSWER).collect();

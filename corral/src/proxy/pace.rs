@@ -20,6 +20,7 @@ use tokio::{
 };
 use tokio_util::io::poll_read_buf;
 
+use super::quota::Lease;
 use crate::sys::socket::wake_at;
 
 const LONG_STRETCH: u64 = 8 << 20;
@@ -80,21 +81,23 @@ thread_local! {
     static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
 }
 
-/// A socket that keeps its own pace.
+/// A socket that keeps its own pace, and its place in the sandbox's quota.
 pub struct Paced {
     pub socket: TcpStream,
     pace: Pace,
     ahead: Vec<u8>,
     taken: usize,
+    _lease: Lease,
 }
 
 impl Paced {
-    pub fn new(socket: TcpStream) -> Self {
+    pub fn new(socket: TcpStream, lease: Lease) -> Self {
         Self {
             socket,
             pace: Pace::default(),
             ahead: Vec::new(),
             taken: 0,
+            _lease: lease,
         }
     }
 }
@@ -110,6 +113,7 @@ impl AsyncRead for Paced {
             pace,
             ahead,
             taken,
+            ..
         } = self.get_mut();
         if ahead.is_empty() {
             let mut spare = SPARE.take();
@@ -178,6 +182,7 @@ mod tests {
     };
 
     use super::*;
+    use crate::proxy::quota::{Descriptors, Quota, Resource};
 
     #[tokio::test]
     async fn a_few_bytes_after_a_long_stretch_still_arrive() {
@@ -185,7 +190,8 @@ mod tests {
         let mut sender = TcpStream::connect(listener.local_addr().unwrap())
             .await
             .unwrap();
-        let mut reader = Paced::new(listener.accept().await.unwrap().0);
+        let lease = Quota::new(Descriptors::new(1024)).take(Resource::Descriptors, 1);
+        let mut reader = Paced::new(listener.accept().await.unwrap().0, lease.unwrap());
         let sent: Vec<_> = (0..LONG_STRETCH).map(|at| (at % 251) as u8).collect();
         let mut received = vec![0; sent.len()];
         tokio::try_join!(sender.write_all(&sent), reader.read_exact(&mut received)).unwrap();

@@ -7,8 +7,8 @@ use std::{
 };
 
 use rustls::{
-    AlertDescription, ClientConfig, RootCertStore, ServerConfig,
-    crypto::aws_lc_rs,
+    AlertDescription, CipherSuite, ClientConfig, RootCertStore, ServerConfig,
+    crypto::{CryptoProvider, aws_lc_rs},
     server::{Acceptor, ClientHello},
 };
 use tokio::{net::TcpStream, time::timeout};
@@ -22,6 +22,14 @@ use crate::{
 
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 const MAX_HELLO: usize = 128 * 1024;
+
+/// Puts AES-128 first, as browsers do: it takes a quarter less time than AES-256.
+pub fn provider() -> Arc<CryptoProvider> {
+    let mut provider = aws_lc_rs::default_provider();
+    let suites = &mut provider.cipher_suites;
+    suites.sort_by_key(|suite| suite.suite() != CipherSuite::TLS13_AES_128_GCM_SHA256);
+    provider.into()
+}
 
 fn check_name(hello: &ClientHello<'_>, host: &Host) -> Result<(), Refusal> {
     match hello.server_name() {
@@ -140,8 +148,8 @@ impl Trust {
 fn load(changed: Vec<Option<SystemTime>>) -> Result<Loaded, rustls::Error> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    let builder = ClientConfig::builder_with_provider(aws_lc_rs::default_provider().into())
-        .with_safe_default_protocol_versions()?;
+    let builder =
+        ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
     let mut http1 = builder.with_root_certificates(roots).with_no_client_auth();
     let mut any_version = http1.clone();
     http1.alpn_protocols = vec![b"http/1.1".into()];

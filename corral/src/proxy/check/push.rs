@@ -14,8 +14,8 @@ use memchr::memmem;
 
 use super::{Context, Held};
 use crate::{
-    policy::{Refusal, Repository},
-    proxy::response::Stop,
+    policy::{HTTPS, Refusal, Repository},
+    proxy::{response::Stop, upstream::Answer},
 };
 
 const MAX_COMMANDS: usize = 2 << 20;
@@ -145,13 +145,10 @@ async fn default_ref(
             "the default branch of {repository} is unknown: {why}"
         ))
     };
-    let url = format!(
-        "https://{}{}",
-        context.host,
-        push.uri
-            .path()
-            .replace("/git-receive-pack", "/info/refs?service=git-upload-pack")
-    );
+    let url = push
+        .uri
+        .path()
+        .replace("/git-receive-pack", "/info/refs?service=git-upload-pack");
     let mut request = Request::get(url)
         .body(Body::empty())
         .map_err(|error| failed(&error))?;
@@ -163,9 +160,9 @@ async fn default_ref(
     let sent = context
         .view
         .upstream
-        .send(context.host, context.private, request)
+        .send(context.host, HTTPS, context.private, request)
         .await;
-    let response = sent.map_err(|failure| {
+    let Answer { response, .. } = sent.map_err(|failure| {
         failure
             .refusal(context.rule)
             .map_or_else(|| failed(&failure), Stop::Refused)
