@@ -2,16 +2,12 @@
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use jiff::{Span, Timestamp, ZonedDateTime};
+use jiff::{Span, ZonedDateTime};
 
-use super::change::put_in_force;
-use super::{output, rules};
+use super::{output, policy};
 use crate::{
-    policy::{
-        Effect, HTTPS, Host, Name, Options, Policy, Rule, concerns, is_web, meets_credential,
-        special_range,
-    },
-    sandbox::{Place, credentials},
+    policy::{Effect, HTTPS, Host, Name, Options, Rule, is_web, special_range},
+    sandbox::Place,
     settings::rules::RuleFile,
 };
 
@@ -71,32 +67,6 @@ struct Change {
     duration: Option<Span>,
 }
 
-/// Why allowing these rules needs confirming. No credential goes into a tunnel.
-pub async fn concerns_of(place: &Place, wanted: &[Rule], tunnel: bool) -> Result<Vec<String>> {
-    let held = if tunnel {
-        Default::default()
-    } else {
-        credentials::hosts(place).await?
-    };
-    let policy = if wanted.iter().any(|rule| meets_credential(rule, &held)) {
-        rules::layers(place)?.0.policy(&held, Timestamp::now())
-    } else {
-        Policy::default()
-    };
-    Ok(wanted
-        .iter()
-        .flat_map(|rule| concerns(rule, &policy, &held))
-        .collect())
-}
-
-/// Fails unless the rules are of no concern, or the user agrees.
-pub async fn confirm(place: &Place, wanted: &[Rule], tunnel: bool) -> Result<()> {
-    match &concerns_of(place, wanted, tunnel).await?[..] {
-        [] => Ok(()),
-        all => output::confirm(&format!("{} Allow it?", all.join(" ")), "--yes"),
-    }
-}
-
 impl Allow {
     pub async fn run(self) -> Result<()> {
         for rule in &self.change.rules {
@@ -116,7 +86,7 @@ impl Allow {
         }
         let place = Place::here()?;
         if !self.yes {
-            confirm(&place, &self.change.rules, self.tunnel).await?;
+            policy::confirm(&place, &self.change.rules, self.tunnel).await?;
         }
         self.change
             .apply(
@@ -130,7 +100,7 @@ impl Allow {
                 },
             )
             .await?;
-        let policy = rules::in_force(&place).await?;
+        let policy = policy::in_force(&place).await?;
         for rule in &self.change.rules {
             if let Some(port) = rule.host_port() {
                 output::notice(&format!(
@@ -190,7 +160,7 @@ impl Change {
             &self.rules,
             options,
         )?;
-        put_in_force(place).await?;
+        policy::put_in_force(place).await?;
         let verb = if effect == Effect::Allow {
             "Allowed"
         } else {
@@ -202,7 +172,10 @@ impl Change {
             "for this project"
         };
         self.rules.iter().try_for_each(|rule| {
-            output::say(&format!("{verb} {rule}{} {scope}.", rules::flags(&options)))
+            output::say(&format!(
+                "{verb} {rule}{} {scope}.",
+                policy::flags(&options)
+            ))
         })
     }
 }

@@ -8,10 +8,9 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 
-use super::change::put_in_force;
 use super::{
-    allow,
     output::{self, Out, text},
+    policy,
 };
 use crate::{
     control::{
@@ -188,10 +187,10 @@ async fn answer(here: &Place, question: &Question, answer: Answer, confirmed: bo
     };
     let rule: Rule = question.rule.parse().map_err(anyhow::Error::msg)?;
     if answer != Answer::Deny && !confirmed {
-        allow::confirm(&place, std::slice::from_ref(&rule), false).await?;
+        policy::confirm(&place, std::slice::from_ref(&rule), false).await?;
     }
     answer.save(&place.paths, &place.project, rule.clone(), false)?;
-    put_in_force(&place).await?;
+    policy::put_in_force(&place).await?;
     let name = readable(place.project.as_str());
     output::say(&match answer {
         Answer::Briefly => format!("Allowed {rule} for ten minutes in {name}."),

@@ -1,10 +1,10 @@
 //! `corral check`.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use clap::Args;
 use hyper::Uri;
 
-use super::{output::say, rules};
+use super::{output::say, policy};
 use crate::{
     policy::{HTTP, HTTPS, Host, Hosts, Refusal, Request, WEBSOCKET, is_web, special_range},
     sandbox::{Place, credentials},
@@ -42,14 +42,12 @@ impl Check {
         let with_port = authority
             .rsplit_once(':')
             .and_then(|(host, port)| Some((host, port.parse::<u16>().ok()?)));
-        let (host, port) = with_port.unwrap_or((
-            authority,
-            if matches!(scheme.as_str(), "http" | "ws") {
-                HTTP
-            } else {
-                HTTPS
-            },
-        ));
+        let (host, port) = match (with_port, scheme.as_str()) {
+            (Some(both), _) => both,
+            (None, "http" | "ws") => (authority, HTTP),
+            (None, "" | "https" | "wss") => (authority, HTTPS),
+            (None, _) => bail!("{url:?} names no port; write it as HOST:PORT"),
+        };
         let host = host
             .parse::<Hosts>()
             .ok()
@@ -71,7 +69,7 @@ impl Check {
         });
 
         let place = Place::here()?;
-        let policy = rules::in_force(&place).await?;
+        let policy = policy::in_force(&place).await?;
         let decided = policy
             .decide(
                 &host,

@@ -3,12 +3,12 @@
 use anyhow::{Result, ensure};
 use clap::Args;
 
-use super::{output::Checklist, rules};
+use super::{output::Checklist, policy};
 use crate::{
     engine::{Engine, Kind},
     sandbox::{Place, network, selinux_is_enforcing},
     secrets::store,
-    settings::config::Config,
+    settings::{config::Config, sandbox::SandboxSettings},
     sys::os,
 };
 
@@ -125,9 +125,12 @@ fn selinux() -> &'static str {
 async fn settings() -> Result<String> {
     let place = Place::here()?;
     Config::load(&place.paths)?;
+    SandboxSettings::load(&place.paths, &place.project)?;
+    let (_, faults) = policy::layers(&place)?;
+    ensure!(faults.is_empty(), faults.join("\n"));
     Ok(format!(
         "{} rules are in force here",
-        rules::in_force(&place).await?.statements().count()
+        policy::in_force(&place).await?.statements().count()
     ))
 }
 

@@ -15,7 +15,7 @@ use crate::{
 
 #[derive(Args)]
 #[command(
-    after_help = "Other options than before replace the container. The workspace and the agent's home folder stay.
+    after_help = "The options take the place of the earlier ones, unless you give only --package, --tasks or --memory. A change replaces the container; the workspace and the agent's home folder stay.
 
 Examples:
   corral init --publish 3000 --package sqlite3
@@ -71,7 +71,7 @@ impl Init {
                 "X11 does not keep its clients apart: programs inside can read your screen and keys, and type into your terminals",
             );
         }
-        let options = Options {
+        let mut options = Options {
             capabilities: self.cap_add,
             image: self.image,
             x11: self.x11,
@@ -79,6 +79,11 @@ impl Init {
             publish: self.publish,
             ..Options::default()
         };
+        let has_settings =
+            !self.package.is_empty() || self.tasks.is_some() || self.memory.is_some();
+        if has_settings && options == Options::default() {
+            options = Options::load(place)?;
+        }
         let settings = SandboxSettings::path(&place.paths, Some(&place.project));
         let before = files::read_if_present(&settings)?;
         SandboxSettings::amend(

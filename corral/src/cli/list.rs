@@ -112,7 +112,7 @@ impl Listing {
         for (kind, folder) in [
             ("downloads", paths.cache.clone()),
             ("log", paths.audit()),
-            ("rescued git", paths.state.join("rescued")),
+            ("rescued git", paths.rescued()),
         ] {
             if folder.exists() {
                 add(kind, folder.display().to_string(), disk_usage(&folder));

@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use url::Url;
 
-use super::{output, rules};
+use super::{output, policy};
 use crate::{
+    engine::exec::sh,
     policy::{HTTPS, Host, Hosts, Name, Policy, Request, Traffic, is_web},
     sandbox::{Place, Session, agent::Agent, credentials},
     workspace::{Dialect, Server, shell_word},
@@ -31,22 +32,17 @@ pub async fn report(place: &Place, session: &Session, agent: Agent) -> Result<()
     if servers.is_empty() {
         return Ok(());
     }
-    let programs = servers.iter().filter_map(|server| server.program.clone());
-    let words = ["/bin/sh", "-c", LIST_MISSING, "sh"]
-        .map(String::from)
-        .into_iter()
-        .chain(programs);
-    let command = session.command(words.collect(), false);
+    let programs: Vec<_> = servers
+        .iter()
+        .filter_map(|server| server.program.clone())
+        .collect();
+    let command = session.command(sh(LIST_MISSING, &programs), false);
     let secrets = credentials::hosts(place).await?;
     let situation = Situation {
-        policy: rules::layers(place)?
+        policy: policy::layers(place)?
             .0
             .policy(&secrets, jiff::Timestamp::now()),
-        missing_programs: session
-            .engine
-            .capture(&session.container, &command)
-            .await?
-            .text,
+        missing_programs: session.capture(&command).await?.text,
         variables: command
             .variables
             .into_iter()
@@ -138,7 +134,7 @@ impl Situation {
             } else if server.is_projects {
                 steps.push(format!(
                     "corral secret set {} --host {host} --header {}",
-                    need.variable,
+                    shell_word(&need.variable),
                     shell_word(header)
                 ));
             } else {

@@ -2,10 +2,9 @@
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
-use jiff::{Span, SpanRelativeTo, Timestamp, tz::TimeZone};
+use jiff::{Span, SpanRelativeTo, Timestamp};
 
-use super::change::put_in_force;
-use super::{output, rules};
+use super::{output, policy};
 use crate::{
     policy::{Capture, Hosts, Mode, Steering},
     sandbox::Place,
@@ -53,25 +52,9 @@ pub struct SetCapture {
     global: bool,
 }
 
-/// What happens to all that no rule mentions.
-pub fn describe(steering: &Steering) -> String {
-    match (steering.learn_until, steering.lasting_mode) {
-        (Some(until), _) => format!(
-            "Learn mode, until {}: data can go to any public host that no rule mentions. `corral suggest` proposes rules.",
-            until
-                .to_zoned_datetime(TimeZone::system())
-                .strftime("%F %T")
-        ),
-        (None, Mode::Ask) => {
-            "Ask mode: other hosts wait for `corral approve` or the dashboard.".into()
-        }
-        (None, _) => "All else is blocked.".into(),
-    }
-}
-
 /// A sandbox is never started in learn mode without a word.
 pub fn remind(place: &Place) {
-    let steering = rules::layers(place).map(|(layers, _)| layers.steering(Timestamp::now()));
+    let steering = policy::layers(place).map(|(layers, _)| layers.steering(Timestamp::now()));
     if let Ok(
         steering @ Steering {
             learn_until: Some(_),
@@ -79,7 +62,7 @@ pub fn remind(place: &Place) {
         },
     ) = steering
     {
-        output::notice(&describe(&steering));
+        output::notice(&policy::describe_mode(&steering));
     }
 }
 
@@ -88,7 +71,7 @@ fn file(place: &Place, global: bool) -> RuleFile {
 }
 
 fn in_force(place: &Place) -> Result<Steering> {
-    let (layers, faults) = rules::layers(place)?;
+    let (layers, faults) = policy::layers(place)?;
     faults.iter().for_each(|fault| output::notice(fault));
     Ok(layers.steering(Timestamp::now()))
 }
@@ -115,7 +98,7 @@ impl SetMode {
                 .ok()
                 .context("learn mode can last up to 24 hours; give a time such as 30m")?;
             file(&place, self.global).set_mode(mode, time.unwrap_or(LEARN_TIME))?;
-            put_in_force(&place).await?;
+            policy::put_in_force(&place).await?;
         }
         let steering = in_force(&place)?;
         if self.mode.is_some_and(|mode| mode != steering.mode()) {
@@ -123,7 +106,7 @@ impl SetMode {
         }
         output::say(&steering.mode().to_string())?;
         if steering.mode() != Mode::Enforce {
-            output::notice(&describe(&steering));
+            output::notice(&policy::describe_mode(&steering));
         }
         Ok(())
     }
@@ -144,7 +127,7 @@ impl SetCapture {
         });
         if let Some(capture) = &wanted {
             file(&place, self.global).set_capture(capture)?;
-            put_in_force(&place).await?;
+            policy::put_in_force(&place).await?;
         }
         let capture = in_force(&place)?.capture;
         if wanted.is_some_and(|wanted| wanted != capture) {

@@ -113,10 +113,8 @@ impl Checklist {
         } else {
             (BAD, "FAIL", Out::new())
         };
-        out.line(format_args!(
-            "{style}{mark}{style:#}  {}",
-            text(&for_sudo(what))
-        ))?;
+        let what = lines_of_text(&for_sudo(what), "\n      ");
+        out.line(format_args!("{style}{mark}{style:#}  {what}"))?;
         out.flush()
     }
 
@@ -157,13 +155,16 @@ fn for_sudo(message: &str) -> String {
     }
 }
 
+fn lines_of_text(message: &str, between: &str) -> String {
+    message.lines().map(text).collect::<Vec<_>>().join(between)
+}
+
 fn to_stderr(style: Style, message: &str) {
-    let lines: Vec<_> = message.lines().map(text).collect();
     // With stderr gone, there is nobody to tell.
     let _ = writeln!(
         anstream::stderr(),
         "{style}corral:{style:#} {}",
-        lines.join("\n")
+        lines_of_text(message, "\n")
     );
 }
 

@@ -140,7 +140,7 @@ impl Found {
                 output::notice(&format!("{image} stays: {error:#}"));
             }
         }
-        let rescued = paths.state.join("rescued");
+        let rescued = paths.rescued();
         if entries(&rescued).next().is_none() {
             delete(&paths.state)?;
         } else {

@@ -111,11 +111,12 @@ impl Remove {
     pub async fn run(self) -> Result<()> {
         let sandboxes = self.targets.find().await?;
         if !self.yes && !sandboxes.is_empty() && std::io::stdin().is_terminal() {
+            let which = match &sandboxes[..] {
+                [one] => format!("the sandbox of {}", one.place.folder.display()),
+                all => format!("{} sandboxes", all.len()),
+            };
             output::confirm(
-                &format!(
-                    "Remove {} sandbox(es), with the agent's history?",
-                    sandboxes.len()
-                ),
+                &format!("Remove {which}, with the agent's history?"),
                 "--yes",
             )?;
         }

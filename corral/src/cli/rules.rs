@@ -2,18 +2,16 @@
 
 use anyhow::{Result, ensure};
 use clap::{Args, Subcommand};
-use jiff::{Timestamp, tz::TimeZone};
+use jiff::Timestamp;
 
-use super::change::put_in_force;
 use super::{
-    mode,
     output::{self, BOLD, DIM, Out},
-    trust,
+    policy, trust,
 };
 use crate::{
-    policy::{Effect, Options, Policy, Rule, Statement, groups},
+    policy::{Effect, Rule, Statement, groups},
     sandbox::{Place, credentials, network},
-    settings::{layers::Layers, rules::RuleFile},
+    settings::rules::RuleFile,
 };
 
 #[derive(Args)]
@@ -41,41 +39,6 @@ enum Action {
 #[derive(Args)]
 pub struct Groups {}
 
-/// The policy for a command started here and now.
-pub async fn in_force(place: &Place) -> Result<Policy> {
-    let (layers, faults) = layers(place)?;
-    faults.iter().for_each(|fault| output::notice(fault));
-    Ok(layers.policy(&credentials::hosts(place).await?, Timestamp::now()))
-}
-
-/// This project's policy files, and what is wrong with them.
-pub fn layers(place: &Place) -> Result<(Layers, Vec<String>)> {
-    let (mut layers, mut faults) = (Layers::new(&place.paths, &place.project), Vec::new());
-    layers.reread(&mut faults)?;
-    Ok((layers, faults))
-}
-
-pub fn flags(options: &Options) -> String {
-    let until = options.until.map(|until| {
-        format!(
-            " until {}",
-            until
-                .to_zoned_datetime(TimeZone::system())
-                .strftime("%F %T")
-        )
-    });
-    [
-        (options.tunnel, " --tunnel"),
-        (options.private, " --private"),
-        (options.localhost, " --as-localhost"),
-    ]
-    .iter()
-    .filter(|flag| flag.0)
-    .map(|flag| flag.1)
-    .chain(until.as_deref())
-    .collect()
-}
-
 impl Rules {
     pub async fn run(self) -> Result<()> {
         let place = Place::here()?;
@@ -91,10 +54,10 @@ impl Rules {
                 !removed.is_empty(),
                 "{rule} is not {scope}. To turn a default off, use `corral deny`"
             );
-            put_in_force(&place).await?;
+            policy::put_in_force(&place).await?;
             return output::say(&format!("Removed {rule}."));
         }
-        let ((layers, faults), mut out) = (layers(&place)?, Out::new());
+        let ((layers, faults), mut out) = (policy::layers(&place)?, Out::new());
         let policy = layers.policy(&credentials::hosts(&place).await?, Timestamp::now());
         // What is shown must be what is in force, also just after an edit by hand.
         let unread = network::reload(&place.paths).await?;
@@ -112,7 +75,7 @@ impl Rules {
         if !self.json {
             out.line(format_args!(
                 "{} Your rules are in:",
-                mode::describe(policy.steering())
+                policy::describe_mode(policy.steering())
             ))?;
             for scope in [None, Some(&place.project)] {
                 out.line(format_args!(
@@ -141,7 +104,7 @@ fn describe(
         "{:5} {BOLD}{}{BOLD:#}{}  ({origin})",
         effect.to_string(),
         output::text(&rule.to_string()),
-        flags(options)
+        policy::flags(options)
     ))?;
     match rule {
         Rule::Group(group) if *effect == Effect::Allow => {

@@ -5,8 +5,11 @@ use clap::Args;
 use jiff::Timestamp;
 
 use super::{blocked, mcp, mode, output, review, sign_in, trust};
-use crate::sandbox::{
-    Place, Sandbox, Session, agent::Agent, credentials, detached::HOW_TO_LEAVE, download,
+use crate::{
+    engine::{exec::sh, is_interactive},
+    sandbox::{
+        Place, Sandbox, Session, agent::Agent, credentials, detached::HOW_TO_LEAVE, download,
+    },
 };
 
 #[derive(Args)]
@@ -81,7 +84,7 @@ impl Dev {
 impl Attach {
     pub async fn run(self) -> Result<u8> {
         const NONE: &str = "no agent runs detached here; `corral dev --detach` starts one";
-        let (sandbox, started) = (Sandbox::here()?, Timestamp::now());
+        let sandbox = Sandbox::here()?;
         let is_running = sandbox
             .container_of_any_schema()
             .await?
@@ -89,7 +92,9 @@ impl Attach {
         ensure!(is_running, NONE);
         let session = open(&sandbox, &[]).await?;
         let command = session.attachment().await?.context(NONE)?;
-        ensure!(crate::engine::is_interactive(), "attach needs a terminal");
+        ensure!(is_interactive(), "attach needs a terminal");
+        // The agent did most of its work before now.
+        let started = sandbox.place.workspace().opened()?.try_into()?;
         output::notice(HOW_TO_LEAVE);
         let status = session.interact(&command).await;
         report(&sandbox.place, started).await;
@@ -105,8 +110,8 @@ impl Exec {
 
 impl Shell {
     pub async fn run(self) -> Result<u8> {
-        let words = ["sh", "-c", "exec \"$(command -v bash || command -v sh)\""];
-        run(&Sandbox::here()?, words.map(String::from).into(), self.root).await
+        let words = sh(r#"exec "$(command -v bash || command -v sh)""#, &[]);
+        run(&Sandbox::here()?, words, self.root).await
     }
 }
 

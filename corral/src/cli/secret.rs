@@ -6,10 +6,9 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, Subcommand};
 use hyper::header::HeaderName;
 
-use super::change::put_in_force;
 use super::{
     output::{self, Out},
-    rules,
+    policy,
 };
 use crate::{
     policy::{HTTPS, Hosts, Rule},
@@ -93,7 +92,7 @@ impl Secret {
                         "this project (try --global)"
                     }
                 );
-                put_in_force(&place).await?;
+                policy::put_in_force(&place).await?;
                 output::say(&format!("Removed {name}."))
             }
         }
@@ -141,13 +140,13 @@ impl Set {
             Kept::File(_) if no_keyring => store.0.display().to_string(),
             Kept::File(_) => format!("{}, since there is no keyring", store.0.display()),
         };
-        put_in_force(place).await?;
+        policy::put_in_force(place).await?;
         output::say(&format!(
             "Saved {name} for {} in {kept}.",
             joined(&binding.hosts)
         ))?;
 
-        let policy = rules::in_force(place).await?;
+        let policy = policy::in_force(place).await?;
         for hosts in binding.hosts.iter().filter(|_| is_own_choice) {
             let has_rule = || {
                 policy.statements().any(|statement| matches!(&statement.rule, Rule::Traffic(traffic) if traffic.hosts == *hosts))

@@ -28,11 +28,10 @@ pub async fn announce_or_ask(place: &Place, agent: Agent) -> Result<()> {
         }
         found = sources(place, agent).await?;
     }
-    output::notice(&format!(
-        "{} can use {}",
-        agent.name(),
-        found.join(", and ")
-    ));
+    output::notice(&match found.is_empty() {
+        true => format!("that key is stored, but is not for {}", agent.name()),
+        false => format!("{} can use {}", agent.name(), found.join(", and ")),
+    });
     Ok(())
 }
 

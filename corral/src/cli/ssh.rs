@@ -9,8 +9,10 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use clap::Subcommand;
 
-use super::change::put_in_force;
-use super::output::{self, Out};
+use super::{
+    output::{self, Out},
+    policy,
+};
 use crate::{
     engine::Engine,
     sandbox::Place,
@@ -52,7 +54,7 @@ impl Ssh {
             Self::Add { key } => add(&place, &chosen, &key)?,
             Self::Rm { key } => remove(&chosen, &key)?,
         };
-        put_in_force(&place).await?;
+        policy::put_in_force(&place).await?;
         done.lines().try_for_each(output::say)
     }
 }

@@ -6,11 +6,10 @@ use anyhow::Result;
 use clap::Args;
 use jiff::Timestamp;
 
-use super::change::put_in_force;
 use super::{
-    allow, log,
+    log,
     output::{self, DIM, Out, text},
-    rules,
+    policy,
 };
 use crate::{
     audit::query::Filter,
@@ -65,7 +64,7 @@ impl Suggest {
                 )?;
             }
         }
-        let ((layers, _), now) = (rules::layers(&place)?, Timestamp::now());
+        let ((layers, _), now) = (policy::layers(&place)?, Timestamp::now());
         // A rule that is about to expire settles nothing.
         let proposed = suggest(&layers.unsteered(|_| false, Timestamp::MAX), seen);
         if proposed.is_empty() {
@@ -92,7 +91,7 @@ impl Suggest {
         }
         let proposed: Vec<_> = proposed.into_iter().map(|(rule, _)| rule).collect();
         if !self.yes {
-            allow::confirm(&place, &proposed, false).await?;
+            policy::confirm(&place, &proposed, false).await?;
         }
         let (file, steering) = (
             RuleFile::new(&place.paths, Some(&place.project)),
@@ -100,7 +99,7 @@ impl Suggest {
         );
         file.put(Effect::Allow, &proposed, Options::default())?;
         file.end_learning()?;
-        put_in_force(&place).await?;
+        policy::put_in_force(&place).await?;
         output::say(&format!(
             "Allowed those for this project. The mode is {}.",
             steering.lasting_mode

@@ -4,10 +4,9 @@ use anstyle::Style;
 use anyhow::{Result, ensure};
 use clap::Args;
 
-use super::change::put_in_force;
 use super::{
-    allow,
     output::{self, BAD, BOLD, GOOD, Out, text},
+    policy,
 };
 use crate::{
     policy::Effect,
@@ -49,7 +48,7 @@ impl Trust {
         let place = Place::here()?;
         if self.revoke {
             RuleFile::trusted(&place.paths, &place.project).remove()?;
-            put_in_force(&place).await?;
+            policy::put_in_force(&place).await?;
             return output::say(&format!("No rule of {NAME} is in force."));
         }
         let file = CheckedIn::read(&place.paths, &place.project, &place.folder)?;
@@ -87,7 +86,7 @@ impl Trust {
                 "  {} {}{}",
                 own.effect,
                 own.rule,
-                super::rules::flags(&own.options)
+                policy::flags(&own.options)
             )))?;
         }
         out.flush()?;
@@ -95,7 +94,7 @@ impl Trust {
             .into_iter()
             .filter(|own| own.effect == Effect::Allow);
         let allowed: Vec<_> = allowed.map(|own| own.rule).collect();
-        allow::concerns_of(&place, &allowed, false)
+        policy::concerns_of(&place, &allowed, false)
             .await?
             .iter()
             .for_each(|concern| output::notice(concern));
@@ -103,7 +102,7 @@ impl Trust {
             output::confirm("The agent can edit this file. Put it in force?", "--yes")?;
         }
         file.approve()?;
-        put_in_force(&place).await?;
+        policy::put_in_force(&place).await?;
         output::say("Approved. A later change will need approving again.")
     }
 }

@@ -11,7 +11,7 @@ use bollard::{
 use futures_util::{Stream, StreamExt};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
-use super::Engine;
+use super::{Engine, limits::APPLY, spec::PROXY_VARIABLES};
 
 /// The engines cannot turn this off, and their own choice would swallow each Ctrl-P.
 const DETACH_KEYS: &str = "ctrl-^,ctrl-],ctrl-_,ctrl-^,ctrl-],ctrl-_";
@@ -24,6 +24,19 @@ pub struct Command {
     pub user: String,
     pub folder: Option<String>,
     pub variables: Vec<(String, String)>,
+}
+
+/// The words that run a script, whose `$@` is `arguments`.
+pub fn sh(script: &str, arguments: &[String]) -> Vec<String> {
+    let shell = ["/bin/sh", "-c", script, "corral"].map(String::from);
+    [&shell, arguments].concat()
+}
+
+/// As [`sh`], for a script that starts the user's programs: under the limit on tasks, and without
+/// the proxy variables that podman can only blank.
+pub fn launcher(script: &str, arguments: &[String]) -> Vec<String> {
+    let unset = PROXY_VARIABLES.join(" ");
+    sh(&format!("{APPLY} unset {unset}; {script}"), arguments)
 }
 
 pub struct Output {

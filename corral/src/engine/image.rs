@@ -1,12 +1,10 @@
-//! Building the sandbox image from the recipe that corral embeds.
+//! Fetching images, and building the sandbox's from the recipe that corral embeds.
 
 use std::collections::HashMap;
 
 use anyhow::{Context, Result, anyhow};
 use base64::{Engine as _, engine::general_purpose::STANDARD};
-use bollard::query_parameters::{
-    BuildImageOptions, CreateImageOptions, InspectImageOptions, ListImagesOptions,
-};
+use bollard::query_parameters::{BuildImageOptions, CreateImageOptions, InspectImageOptions};
 use futures_util::StreamExt;
 use sha2::{Digest, Sha256};
 
@@ -25,10 +23,6 @@ pub struct Recipe {
     packages: String,
     /// The name, URL and SHA-256 of each program to add to a base that lacks it, a line each.
     downloads: String,
-}
-
-pub struct Image {
-    pub id: String,
 }
 
 impl Recipe {
@@ -106,36 +100,13 @@ pub(super) fn host_roots() -> String {
 }
 
 impl Engine {
-    pub async fn image(&self, reference: &str) -> Result<Option<Image>> {
-        let details = found(
-            self.api
-                .inspect_image(reference, None::<InspectImageOptions>)
-                .await,
-        );
-        Ok(details
-            .with_context(|| self.failed("look at the image"))?
-            .map(|details| Image {
-                id: details.id.unwrap_or_default(),
-            }))
-    }
-
-    /// The tag and size of each image that corral built.
-    pub async fn own_images(&self) -> Result<Vec<(String, u64)>> {
-        let images = self
+    /// Its id, if the engine has it.
+    pub async fn image(&self, reference: &str) -> Result<Option<String>> {
+        let details = self
             .api
-            .list_images(None::<ListImagesOptions>)
-            .await
-            .with_context(|| self.failed("list images"))?;
-        let own = images.into_iter().filter_map(|image| {
-            Some((
-                image
-                    .repo_tags
-                    .into_iter()
-                    .find(|tag| tag.starts_with(REPOSITORY))?,
-                image.size.unsigned_abs(),
-            ))
-        });
-        Ok(own.collect())
+            .inspect_image(reference, None::<InspectImageOptions>);
+        let details = found(details.await).with_context(|| self.failed("look at the image"))?;
+        Ok(details.map(|details| details.id.unwrap_or_default()))
     }
 
     pub async fn pull(&self, reference: &str, mut progress: impl FnMut(&str)) -> Result<()> {

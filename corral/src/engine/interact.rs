@@ -17,9 +17,7 @@ use tokio::{
 
 use super::{
     Engine,
-    exec::{Command, Running},
-    limits::APPLY,
-    spec::PROXY_VARIABLES,
+    exec::{Command, Running, launcher, sh},
     terminal,
 };
 
@@ -56,11 +54,10 @@ impl Engine {
         } else {
             PIPED
         };
-        let script = format!("{APPLY} unset {}; {start}", PROXY_VARIABLES.join(" "));
-        let words = ["/bin/sh", "-c", &script, "corral"]
-            .map(String::from)
-            .into_iter()
-            .chain(command.words.iter().cloned());
+        let launch = Command {
+            words: launcher(start, &command.words),
+            ..command.clone()
+        };
         let (signals, pending) = mpsc::unbounded_channel();
         for (number, name, to_group) in SIGNALS {
             let (mut arrivals, signals) = (signal(SignalKind::from_raw(number))?, signals.clone());
@@ -70,16 +67,7 @@ impl Engine {
         }
         let mut resized = signal(SignalKind::window_change())?;
         let _raw = tty.then(terminal::Raw::enter).transpose()?;
-        let Running { id, output, input } = self
-            .begin(
-                container,
-                &Command {
-                    words: words.collect(),
-                    ..command.clone()
-                },
-                tty,
-            )
-            .await?;
+        let Running { id, output, input } = self.begin(container, &launch, tty).await?;
 
         let progress = Progress::default();
         let resize = async {
@@ -124,22 +112,12 @@ impl Engine {
             } else {
                 String::new()
             };
-            let words = vec![
-                "/bin/sh".into(),
-                "-c".into(),
-                format!("{first} kill -s {name} {pid}"),
-            ];
-            if let Err(error) = self
-                .capture(
-                    container,
-                    &Command {
-                        words,
-                        user: user.into(),
-                        ..Command::default()
-                    },
-                )
-                .await
-            {
+            let kill = Command {
+                words: sh(&format!("{first} kill -s {name} {pid}"), &[]),
+                user: user.into(),
+                ..Command::default()
+            };
+            if let Err(error) = self.capture(container, &kill).await {
                 tracing::warn!("cannot pass SIG{name} on: {error:#}");
             }
         }

@@ -20,7 +20,7 @@ pub struct Limits {
 }
 
 /// Shell text that applies `processes`, which podman's API would drop. bash and dash name it differently.
-pub const APPLY: &str = r#"[ -z "$CORRAL_TASKS" ] || ulimit -u "$CORRAL_TASKS" 2>/dev/null || ulimit -p "$CORRAL_TASKS";"#;
+pub(super) const APPLY: &str = r#"[ -z "$CORRAL_TASKS" ] || ulimit -u "$CORRAL_TASKS" 2>/dev/null || ulimit -p "$CORRAL_TASKS";"#;
 
 impl Limits {
     pub(super) fn variable(&self) -> Option<String> {

@@ -3,17 +3,34 @@
 use std::{env, path::PathBuf};
 
 use anyhow::{Context, Result};
-use bollard::query_parameters::{ListImagesOptions, RemoveImageOptions};
+use bollard::{
+    models::ImageSummary,
+    query_parameters::{ListImagesOptions, RemoveImageOptions},
+};
 
 use super::{Engine, found, helper_image, image};
 use crate::sys::files;
 
 impl Engine {
+    async fn images(&self) -> Result<Vec<ImageSummary>> {
+        let listed = self.api.list_images(None::<ListImagesOptions>).await;
+        listed.with_context(|| self.failed("list images"))
+    }
+
+    /// The tag and size of each sandbox image.
+    pub async fn own_images(&self) -> Result<Vec<(String, u64)>> {
+        let own = self.images().await?.into_iter().filter_map(|image| {
+            let mut tags = image.repo_tags.into_iter();
+            let tag = tags.find(|tag| tag.starts_with(image::REPOSITORY))?;
+            Some((tag, image.size.unsigned_abs()))
+        });
+        Ok(own.collect())
+    }
+
     /// The images that corral built, also those that have lost their tag to a newer build, and
     /// last the pinned base, unless the user has a tag for it.
     pub async fn removable_images(&self) -> Result<Vec<String>> {
-        let listed = self.api.list_images(None::<ListImagesOptions>).await;
-        let mut images = listed.with_context(|| self.failed("list images"))?;
+        let mut images = self.images().await?;
         images.sort_by_key(|image| -image.created);
         let is_pinned = |name: &String| {
             let digest = name.split_once('@');

@@ -84,7 +84,7 @@ impl Blueprint {
             writable,
         };
         let mut mounts = vec![
-            mount(state.join("home"), HOME, true),
+            mount(place.home(), HOME, true),
             mount(downloads, download::INSIDE, false),
         ];
         for (name, text) in [

@@ -5,7 +5,7 @@ use anyhow::{Context, Result, ensure};
 use super::{
     Sandbox, Session,
     blueprint::{self, Blueprint},
-    gpu, inside,
+    gpu, home, inside,
     keeper::{self, Keeper},
     network,
     options::{Options, Port},
@@ -28,7 +28,8 @@ impl Sandbox {
         if let Some(keeper) = self.keeper().await? {
             // In case the command that started it was cut short.
             self.place.workspace().start_review()?;
-            return self.join(keeper, &config).await;
+            let session = self.join(keeper, &config).await?;
+            return session.set_up().await.map(|()| session);
         }
         self.admit()?;
         network::require_netd(&self.engine).await?;
@@ -56,8 +57,10 @@ impl Sandbox {
             let session = self.join(keeper, &config).await?;
             baseline.await??;
             if options.nvidia {
-                gpu::finish(&session, &self.place).await?;
+                gpu::finish(&session).await?;
             }
+            // Only now, or what it changes could pass for the state that reviews start from.
+            session.set_up().await?;
             if is_new && pid.is_some_and(|pid| Meter::memory(pid, &id).is_none()) {
                 self.place.workspace().notify(
                     "This host cannot limit the sandbox's memory, and limits its tasks only by ulimit. Both take cgroup v2 and, for podman, a systemd login session.",
@@ -127,10 +130,13 @@ impl Sandbox {
         let (_, link) = tokio::try_join!(keeper.ask(&Request::Settle), connect)?;
         keeper.offer_display().await?;
         let settings = SandboxSettings::load(&self.place.paths, &self.place.project)?;
-        sign_in::write_files(&self.place, &settings.files, &link.attached.placeholders)?;
-        let session = Session::new(self.engine.clone(), link, keeper, settings.variables);
-        session.set_up(&self.place, &settings.setup).await?;
-        Ok(session)
+        home::write_files(&self.place, &settings.files, &link.attached.placeholders)?;
+        Ok(Session {
+            engine: self.engine.clone(),
+            link,
+            keeper,
+            settings,
+        })
     }
 
     pub fn admit(&self) -> Result<()> {
@@ -177,7 +183,7 @@ impl Sandbox {
     }
 
     fn open_workspace(&self) -> Result<Layout> {
-        let (workspace, home) = (self.place.workspace(), self.place.state().join("home"));
+        let (workspace, home) = (self.place.workspace(), self.place.home());
         let layout = workspace.open()?;
         files::create_private_folder(&home)?;
         let servers = workspace.copy_dotfiles(&layout, &self.place.user_folders(), &home)?;

@@ -18,7 +18,8 @@ use crate::{
     sys::files,
 };
 
-fn variables() -> impl Iterator<Item = (String, String)> {
+/// This process's, but for those that are not text.
+pub fn variables() -> impl Iterator<Item = (String, String)> {
     env::vars_os()
         .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
 }

@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 
 use super::Session;
 use crate::{
-    engine::{exec::Command, limits::APPLY},
+    engine::exec::{Command, launcher, sh},
     workspace::shell_word,
 };
 
@@ -32,10 +32,8 @@ impl Session {
             .collect::<Vec<_>>()
             .join(" ");
         command.variables.push(("CORRAL_COMMAND".into(), line));
-        command.words = ["/bin/sh", "-c", &format!("{APPLY}{START}")]
-            .map(String::from)
-            .into();
-        let output = self.engine.capture(&self.container, &command).await?;
+        command.words = launcher(START, &[]);
+        let output = self.capture(&command).await?;
         match output.status {
             0 => Ok(()),
             3 => {
@@ -56,18 +54,11 @@ impl Session {
                 false,
             )
         };
-        let found = self
-            .engine
-            .capture(&self.container, &tmux("has-session"))
-            .await?
-            .status
-            == 0;
+        let found = self.capture(&tmux("has-session")).await?.status == 0;
         let mut attach = tmux("attach-session");
         // tmux refuses a terminal that the image has no description of.
         let known = r#"infocmp >/dev/null 2>&1 && [ "$TERM" != dumb ] || export TERM=xterm-256color; exec "$@""#;
-        attach
-            .words
-            .splice(..0, ["/bin/sh", "-c", known, "corral"].map(String::from));
+        attach.words = sh(known, &attach.words);
         Ok(found.then_some(attach))
     }
 }

@@ -9,8 +9,11 @@ use std::{fs, path::PathBuf};
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
-use super::{Place, Session, download};
-use crate::{engine::spec::Mount, workspace::shell_word};
+use super::{Session, download};
+use crate::{
+    engine::{exec::sh, spec::Mount},
+    workspace::shell_word,
+};
 
 /// The first takes precedence.
 const FOLDERS: [&str; 2] = ["/var/run/cdi", "/etc/cdi"];
@@ -183,10 +186,12 @@ fn specification() -> Result<Specification> {
 }
 
 /// Checks that the devices arrived, and makes the driver and NVIDIA's packages usable.
-pub async fn finish(session: &Session, place: &Place) -> Result<()> {
+pub async fn finish(session: &Session) -> Result<()> {
+    let place = session.place();
     let as_root = async |script: String| {
-        let command = session.command(vec!["/bin/sh".into(), "-c".into(), script], true);
-        session.engine.capture(&session.container, &command).await
+        session
+            .capture(&session.command(sh(&script, &[]), true))
+            .await
     };
     let output = as_root(Gpus::from_cdi()?.script()).await?;
     ensure!(

@@ -70,11 +70,8 @@ async fn users_own(engine: &Engine, reference: &str) -> Result<Image> {
 
 async fn build(engine: &Engine, recipe: &Recipe, fresh: bool, what: &str) -> Result<Image> {
     let reference = recipe.tag();
-    if !fresh && let Some(image) = engine.image(&reference).await? {
-        return Ok(Image {
-            reference,
-            id: image.id,
-        });
+    if !fresh && let Some(id) = engine.image(&reference).await? {
+        return Ok(Image { reference, id });
     }
     let progress = Progress::lines(what);
     engine
@@ -84,12 +81,12 @@ async fn build(engine: &Engine, recipe: &Recipe, fresh: bool, what: &str) -> Res
 }
 
 async fn found(engine: &Engine, reference: &str) -> Result<Image> {
-    let image = engine
+    let id = engine
         .image(reference)
         .await?
         .with_context(|| format!("{} has no image {reference}", engine.kind.name()))?;
     Ok(Image {
         reference: reference.into(),
-        id: image.id,
+        id,
     })
 }

@@ -92,32 +92,24 @@ pub async fn reclaim(
         .duration_since(UNIX_EPOCH)?
         .as_secs_f64();
     let mut words = vec!["find".to_owned()];
-    words.extend(
-        paths
-            .iter()
-            .map(|path| format!("{WORKSPACE}/{}", path.display())),
-    );
-    words.extend(
-        [WORKSPACE, HOME]
-            .map(String::from)
-            .into_iter()
-            .filter(|_| paths.is_empty()),
-    );
+    match paths {
+        [] => words.extend([WORKSPACE, HOME].map(String::from)),
+        _ => words.extend(
+            paths
+                .iter()
+                .map(|path| format!("{WORKSPACE}/{}", path.display())),
+        ),
+    }
     // -execdir follows no link that is swapped in meanwhile.
     let rest = format!(
         "-uid 0 -newerct @{since:.3} -execdir chown -h {} {{}} +",
         identity::user(engine)
     );
     words.extend(rest.split(' ').map(String::from));
-    engine
-        .capture(
-            container,
-            &Command {
-                words,
-                user: "0:0".into(),
-                ..Command::default()
-            },
-        )
-        .await
-        .map(drop)
+    let command = Command {
+        words,
+        user: "0:0".into(),
+        ..Command::default()
+    };
+    engine.capture(container, &command).await.map(drop)
 }

@@ -10,6 +10,7 @@ pub mod credentials;
 pub mod detached;
 pub mod download;
 mod gpu;
+mod home;
 mod identity;
 pub mod image;
 mod inside;
@@ -33,3 +34,4 @@ pub use session::Session;
 pub use crate::workspace::WORKSPACE;
 
 pub const HOME: &str = "/home/agent";
+const SSH_PORT: u16 = 22;

@@ -59,6 +59,11 @@ impl Place {
         self.paths.sandbox(&self.sandbox)
     }
 
+    /// The sandbox's home folder, on the host.
+    pub(super) fn home(&self) -> PathBuf {
+        self.state().join("home")
+    }
+
     pub fn workspace(&self) -> Workspace {
         Workspace::new(self.folder.clone(), self.state().join("workspace"))
     }

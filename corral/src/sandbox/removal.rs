@@ -54,7 +54,7 @@ impl Sandbox {
                 self.place.sandbox,
                 jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.3fZ")
             );
-            let rescued = self.place.paths.state.join("rescued").join(name);
+            let rescued = self.place.paths.rescued().join(name);
             files::create_private_folder(&rescued)?;
             workspace.move_git_dirs(&rescued)?;
             removed.notices.push(format!(

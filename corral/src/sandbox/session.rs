@@ -5,39 +5,35 @@ use std::{collections::BTreeMap, env};
 use anyhow::Result;
 
 use super::{
-    HOME, WORKSPACE, agent, credentials, identity, inside, keeper::Keeper, network::Link, trust,
+    HOME, Place, WORKSPACE, agent, credentials, identity, inside, keeper::Keeper, network::Link,
+    trust,
 };
 use crate::{
     control::{keeper::Request, proxy::Attached},
-    engine::{Engine, exec::Command},
+    engine::{
+        Engine,
+        exec::{Command, Output},
+    },
+    settings::sandbox::SandboxSettings,
 };
 
 /// Says how to draw, and nothing about the user.
 const TERMINAL_VARIABLES: [&str; 3] = ["TERM", "COLORTERM", "NO_COLOR"];
 
 pub struct Session {
-    pub engine: Engine,
-    pub container: String,
-    link: Link,
-    keeper: Keeper,
-    /// From the project's settings.
-    variables: Vec<(String, String)>,
+    pub(super) engine: Engine,
+    pub(super) link: Link,
+    pub(super) keeper: Keeper,
+    pub(super) settings: SandboxSettings,
 }
 
 impl Session {
-    pub(super) fn new(
-        engine: Engine,
-        link: Link,
-        keeper: Keeper,
-        variables: Vec<(String, String)>,
-    ) -> Self {
-        Self {
-            engine,
-            container: keeper.charge.container.clone(),
-            link,
-            keeper,
-            variables,
-        }
+    pub(super) fn container(&self) -> &str {
+        &self.keeper.charge.container
+    }
+
+    pub(super) fn place(&self) -> &Place {
+        &self.keeper.place
     }
 
     pub fn attached(&self) -> &Attached {
@@ -61,7 +57,7 @@ impl Session {
             .map(|(name, value)| (name.into(), value.into()))
             .chain(terminal)
             .chain(trust::variables())
-            .chain(self.variables.iter().cloned())
+            .chain(self.settings.variables.iter().cloned())
             .chain(credentials::inside(&self.attached().placeholders));
         // Of two with one name, the later counts.
         let variables: BTreeMap<_, _> = variables.collect();
@@ -73,16 +69,20 @@ impl Session {
         }
     }
 
+    pub async fn capture(&self, command: &Command) -> Result<Output> {
+        self.engine.capture(self.container(), command).await
+    }
+
     /// Runs a command as if it were local, and returns its exit status once its commits have crossed.
     pub async fn interact(&self, command: &Command) -> Result<u8> {
         let status = tokio::select! {
-            status = self.engine.interact(&self.container, command) => status,
+            status = self.engine.interact(self.container(), command) => status,
             never = self.link.keep_up() => match never {},
             never = self.keeper.keep_up() => match never {},
         };
         let settle = async {
             if command.user != identity::user(&self.engine) {
-                inside::reclaim(&self.engine, &self.container, &self.keeper.place, &[]).await?;
+                inside::reclaim(&self.engine, self.container(), self.place(), &[]).await?;
             }
             self.keeper.ask(&Request::Settle).await
         };
@@ -90,17 +90,11 @@ impl Session {
             settled = settle => settled.map(drop),
             _ = tokio::signal::ctrl_c() => Ok(()),
         };
-        if let Err(error) = settled.or_else(|error| {
-            if self.keeper.charge.process.is_running() {
-                Err(error)
-            } else {
-                Ok(())
-            }
-        }) {
-            self.keeper
-                .place
-                .workspace()
-                .notify(&format!("Commits may not have crossed yet: {error:#}"))?;
+        if let Err(error) = settled
+            && self.keeper.charge.process.is_running()
+        {
+            let notice = format!("Commits may not have crossed yet: {error:#}");
+            self.place().workspace().notify(&notice)?;
         }
         status
     }

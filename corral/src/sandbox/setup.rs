@@ -2,36 +2,32 @@
 
 use anyhow::Result;
 
-use super::{Place, Session};
-use crate::{progress::Progress, sys::files};
+use super::Session;
+use crate::{engine::exec::launcher, progress::Progress, sys::files};
 
-const SHOWN_LINES: usize = 10;
+/// A build may print any amount, and only the end is of use.
+const RUN: &str = r#"log=$(mktemp) || exit; /bin/sh -ec "$1" >"$log" 2>&1; status=$?
+tail -n 10 "$log" | tail -c 2000; rm -f "$log"; exit $status"#;
 
 impl Session {
     /// A command that fails is reported and tried again next time, so that a shell still opens.
-    pub(super) async fn set_up(&self, place: &Place, commands: &[String]) -> Result<()> {
-        let (marker, done) = (
-            place.state().join("set-up"),
-            format!("{} {commands:?}", self.container),
-        );
+    pub(super) async fn set_up(&self) -> Result<()> {
+        let (place, commands) = (self.place(), &self.settings.setup);
+        let marker = place.state().join("set-up");
+        let done = format!("{} {commands:?}", self.container());
         if commands.is_empty() || files::read_if_present(&marker)?.as_ref() == Some(&done) {
             return Ok(());
         }
         for line in commands {
             let _progress = Progress::lines(&format!("Setting up: {line}"));
-            let words = ["/bin/sh", "-ec", line].map(String::from).into();
-            let output = self
-                .engine
-                .capture(&self.container, &self.command(words, false))
-                .await?;
+            let command = self.command(launcher(RUN, std::slice::from_ref(line)), false);
+            let output = self.capture(&command).await?;
             if output.status != 0 {
-                let mut last: Vec<_> = output.text.lines().rev().take(SHOWN_LINES).collect();
-                last.reverse();
-                let (status, said) = (
-                    output.status,
-                    crate::workspace::printable(&last.join(" | ")),
-                );
-                return place.workspace().notify(&format!("The set-up command `{line}` failed with status {status}, and will be tried again: {said}"));
+                let said = output.text.lines().collect::<Vec<_>>().join(" | ");
+                return place.workspace().notify(&format!(
+                    "The set-up command `{line}` failed with status {}, and will be tried again: {said}",
+                    output.status
+                ));
             }
         }
         files::write_private(&marker, done.as_bytes())

@@ -6,7 +6,10 @@ use rustls::pki_types::{CertificateDer, pem::PemObject};
 
 use super::{Place, java_store};
 use crate::{
-    engine::{Engine, Kind, exec::Command},
+    engine::{
+        Engine, Kind,
+        exec::{Command, sh},
+    },
     sys::files,
 };
 
@@ -70,30 +73,15 @@ pub async fn prepare(
         return Ok(());
     }
     let (uid, gid) = super::identity::ids(engine);
-    let (uid, gid, sudo) = (
-        uid.to_string(),
-        gid.to_string(),
-        (engine.kind == Kind::Podman).to_string(),
-    );
-    let words = [
-        "/bin/sh",
-        "-c",
-        include_str!("../../../images/prepare.sh"),
-        "prepare",
-        &uid,
-        &gid,
-        &sudo,
-    ];
-    let output = engine
-        .capture(
-            container,
-            &Command {
-                words: [words.map(String::from).into(), roots(authority)?].concat(),
-                user: "0:0".into(),
-                ..Command::default()
-            },
-        )
-        .await?;
+    let has_sudo = engine.kind == Kind::Podman;
+    let mut arguments = vec![uid.to_string(), gid.to_string(), has_sudo.to_string()];
+    arguments.extend(roots(authority)?);
+    let command = Command {
+        words: sh(include_str!("../../../images/prepare.sh"), &arguments),
+        user: "0:0".into(),
+        ..Command::default()
+    };
+    let output = engine.capture(container, &command).await?;
     ensure!(
         output.status == 0,
         "the container could not be made ready: {}\nRun `corral rm`, then try again",

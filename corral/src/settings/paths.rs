@@ -148,6 +148,11 @@ impl Paths {
         self.state.join("repositories")
     }
 
+    /// Git directories of removed sandboxes, whose commits no repository could take.
+    pub fn rescued(&self) -> PathBuf {
+        self.state.join("rescued")
+    }
+
     pub fn audit(&self) -> PathBuf {
         self.state.join("audit")
     }

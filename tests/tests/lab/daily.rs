@@ -26,6 +26,10 @@ fn dev_leads_to_a_credential_and_says_which_it_uses() {
     lab.tmux("capture-pane -pJ")
         .has("can use CLAUDE_CODE_OAUTH_TOKEN, stored for every project")
         .lacks(REAL);
+    lab.tmux("new -d -x 150 'corral dev codex -- --version; read'");
+    lab.shows("Paste it");
+    lab.tmux(&format!("send sk-or-{REAL} Enter"));
+    lab.shows("is not for codex");
     lab.tmux("kill-server");
     lab.exec("printenv CLAUDE_CODE_OAUTH_TOKEN")
         .has("corral-placeholder-");
@@ -39,10 +43,20 @@ lab_test! {
         lab.sh("corral stop >&2; corral exec -- cat runs").is("test mode");
         lab.sh("corral rm --yes >&2; corral exec -- cat runs").is("test mode\ntest mode");
 
+        // However much it prints, and what it changes is up for review.
+        lab.write(&settings, "setup = ['seq 400000; echo ${http_proxy-unset} >.envrc']");
+        lab.sh("corral rm --yes >&2; corral exec -- cat .envrc").is("unset");
+        lab.sh("corral review").ok().has(".envrc");
+
         lab.write(&settings, "setup = ['echo no luck; exit 3']");
         lab.exec("echo opened").is("opened").has("failed with status 3").has("no luck");
         lab.write(&settings, "[env]\nMY_API_KEY = 'abc'");
         lab.exec("true").exits(125).has("corral secret set MY_API_KEY");
+        lab.sh("corral doctor").exits(1).has("FAIL  settings").lacks("\\n");
         lab.write(&settings, "");
+
+        lab.sh("corral init --publish 8000").ok();
+        lab.sh("corral init --tasks 500 >&2; corral publish").ok().has("port 8000");
+        lab.sh("corral init >&2; corral publish").is("No port is published.");
     }
 }

@@ -59,6 +59,9 @@ fn method_and_path_rules_hold_and_check_says_which_decides() {
     lab.sh("corral check https://proxy.golang.org/a")
         .exits(1)
         .has("corral allow @go");
+    lab.sh("corral check ssh://github.com/owner/repo")
+        .exits(1)
+        .has("names no port");
     lab.sh("corral check db.test:5432")
         .exits(1)
         .has("corral allow db.test:5432");

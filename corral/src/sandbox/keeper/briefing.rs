@@ -9,14 +9,13 @@ use jiff::Timestamp;
 use super::{localhost::Localhost, target::Target};
 use crate::{
     policy::{Effect, Host, Name, Origin, Policy, Rule},
-    sandbox::Place,
+    sandbox::{Place, SSH_PORT},
     secrets::ssh::{Chosen, PublicKey},
     settings::{config::Config, layers::Layers},
     workspace::{Layout, Signing},
 };
 
 const MOST_RULES: usize = 100;
-const SSH_PORT: u16 = 22;
 const OVER_HTTPS: &str = r#"[url "https://github.com/"]
 insteadOf = git@github.com:
 insteadOf = ssh://git@github.com/

@@ -20,7 +20,6 @@ use crate::{
     workspace::{Dependencies, Layout, beneath::Dir, review::Kinds},
 };
 
-const TICK: Duration = Duration::from_millis(500);
 /// Changes that come sooner after a notification wait, and share the next.
 const PAUSE: Duration = Duration::from_secs(10);
 /// For this long, another change to the same file is no news.
@@ -66,11 +65,11 @@ impl Inbox {
         }
     }
 
-    pub fn wait(&self) {
+    pub fn wait(&self, longest: Duration) {
         let news = self.news.lock().expect("no holder panics");
         drop(
             self.arrived
-                .wait_timeout_while(news, TICK, |news| news.is_empty()),
+                .wait_timeout_while(news, longest, |news| news.is_empty()),
         );
     }
 }

@@ -97,15 +97,12 @@ pub fn tell_git(
     let hidden = workspace.hidden()?;
     let new: Vec<_> = hidden
         .paths()
-        .filter(|path| told.insert(path.into()))
+        .filter(|path| !told.contains(*path))
         .collect();
-    match layout.repositories.first() {
-        Some(any) if !new.is_empty() => {
-            let script = workspace.mask_script(layout, &new)?;
-            shell
-                .run(any, &format!("unset GIT_DIR\n{script}"))
-                .map(drop)
-        }
-        _ => Ok(()),
+    if let Some(any) = layout.repositories.first().filter(|_| !new.is_empty()) {
+        let script = workspace.mask_script(layout, &new)?;
+        shell.run(any, &format!("unset GIT_DIR\n{script}"))?;
     }
+    told.extend(new.into_iter().map(PathBuf::from));
+    Ok(())
 }

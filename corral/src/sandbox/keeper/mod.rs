@@ -16,9 +16,13 @@ mod tender;
 mod warden;
 pub mod x11;
 
-use std::time::Duration;
+use std::{
+    path::PathBuf,
+    process::Child,
+    time::{Duration, Instant},
+};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
 pub use self::serve::run;
 use super::{Place, options::Port};
@@ -35,8 +39,12 @@ pub struct Keeper {
     pub place: Place,
 }
 
-fn lock_path(place: &Place) -> std::path::PathBuf {
+fn lock_path(place: &Place) -> PathBuf {
     place.state().join("keeper.lock")
+}
+
+fn log_path(place: &Place) -> PathBuf {
+    place.state().join("keeper.log")
 }
 
 /// Returns once the keeper of a stopped container has tidied up.
@@ -81,9 +89,9 @@ impl Keeper {
     }
 
     async fn connect(&self) -> Result<Client> {
-        let (state, begun) = (self.place.state(), std::time::Instant::now());
-        let log = state.join("keeper.log");
-        let mut child: Option<std::process::Child> = None;
+        let (state, begun) = (self.place.state(), Instant::now());
+        let log = log_path(&self.place);
+        let mut child: Option<Child> = None;
         loop {
             if let Some(client) = Client::connect(&state)? {
                 // If it ends before this process does, it must not stay a zombie.
@@ -94,11 +102,7 @@ impl Keeper {
                 wait_for_end(&self.place).await?;
                 bail!("the sandbox has stopped");
             }
-            match child
-                .as_mut()
-                .map(std::process::Child::try_wait)
-                .transpose()?
-            {
+            match child.as_mut().map(Child::try_wait).transpose()? {
                 // It gave way to another, which may have been on its way out.
                 Some(Some(status)) if status.success() => child = None,
                 Some(Some(_)) => bail!(
@@ -122,7 +126,7 @@ impl Keeper {
                     );
                 }
             }
-            anyhow::ensure!(
+            ensure!(
                 begun.elapsed() < START_TIME,
                 "the sandbox's keeper did not start in time; see {}",
                 log.display()
@@ -140,7 +144,7 @@ impl Keeper {
         }
         bail!(
             "the sandbox's keeper keeps ending; see {}",
-            self.place.state().join("keeper.log").display()
+            log_path(&self.place).display()
         )
     }
 

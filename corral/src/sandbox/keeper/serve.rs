@@ -7,7 +7,8 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::event::{PollFd, PollFlags, poll};
+use tokio::task::JoinSet;
 
 use super::{
     briefing::Briefing,
@@ -33,10 +34,9 @@ use crate::{
 
 /// A commit is several writes; one round takes them all.
 const SYNC_DELAY: Duration = Duration::from_millis(25);
-const TICK: Timespec = Timespec {
-    tv_sec: 0,
-    tv_nsec: 500_000_000,
-};
+/// For what sends no event: a folder above the workspace that is moved, a manifest that is
+/// deleted, edited settings, rules that expire, and all that the kernel refused to watch.
+const TICK: Duration = Duration::from_millis(500);
 
 struct Parts {
     charge: Charge,
@@ -77,30 +77,26 @@ pub async fn run(charge: Charge) -> Result<()> {
     });
     let listener = Listener::bind(&socket)?;
     // Each on its own thread, so that no transfer delays the guard.
-    let (events, watching) = (
+    let mut threads = JoinSet::new();
+    let (events, own) = (
         held(&parts.warden).as_fd().try_clone_to_owned()?,
         parts.clone(),
     );
-    tokio::task::spawn_blocking(move || {
-        follow(&events, Duration::ZERO, || {
-            held(&watching.warden).patrol(false)
-        })
+    threads.spawn_blocking(move || {
+        follow(&events, Duration::ZERO, || held(&own.warden).patrol(false))
     });
-    let (events, syncing) = (
+    let (events, own) = (
         held(&parts.syncer).as_fd().try_clone_to_owned()?,
         parts.clone(),
     );
-    tokio::task::spawn_blocking(move || {
-        follow(&events, SYNC_DELAY, || {
-            held(&syncing.syncer).catch_up(false)
-        })
-    });
-    let looking = parts.clone();
-    tokio::task::spawn_blocking(move || {
+    threads
+        .spawn_blocking(move || follow(&events, SYNC_DELAY, || held(&own.syncer).catch_up(false)));
+    let own = parts.clone();
+    threads.spawn_blocking(move || {
         loop {
-            held(&looking.briefing).refresh();
-            held(&looking.lookout).look(false);
-            inbox.wait();
+            held(&own.briefing).refresh();
+            held(&own.lookout).look(false);
+            inbox.wait(TICK);
         }
     });
 
@@ -109,6 +105,8 @@ pub async fn run(charge: Charge) -> Result<()> {
     loop {
         tokio::select! {
             ended = &mut ended => break ended?,
+            // Only a panic ends one, and the next keeper takes up its work.
+            _ = threads.join_next() => std::process::abort(),
             accepted = listener.accept() => match accepted {
                 Ok(channel) => drop(tokio::spawn(converse(channel, parts.clone()))),
                 Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
@@ -139,7 +137,10 @@ fn held<T>(part: &Mutex<T>) -> MutexGuard<'_, T> {
 fn follow(events: &OwnedFd, delay: Duration, act: impl Fn()) {
     loop {
         act();
-        let _ = poll(&mut [PollFd::new(events, PollFlags::IN)], Some(&TICK));
+        let _ = poll(
+            &mut [PollFd::new(events, PollFlags::IN)],
+            TICK.try_into().ok().as_ref(),
+        );
         std::thread::sleep(delay);
     }
 }

@@ -80,10 +80,12 @@ lab_test! {
         lab.sh("corral attach").fails().has("no agent runs detached");
         host(lab, r#"corral dev codex --detach -- wait "it's;""#);
         lab.sh("corral dev codex --detach").fails().has("already running");
+        inside(lab, "curl -s https://early.test/");
         lab.tmux("new -d 'corral attach; echo left-$?; read; corral attach; echo over-$?; read'");
         lab.shows("got it's;");
         lab.tmux(r"send 'C-\'");
         lab.shows("left-0");
+        lab.shows("corral allow early.test");
         lab.tmux("send Enter");
         eventually("it is attached again", || !lab.tmux("capture-pane -p").says("left-0"));
         lab.tmux("send hello Enter");

@@ -1,22 +1,23 @@
-//! `corral import`.
+//! `corral import`: shows what the user's own settings call for, asks, and saves it.
+//!
+//! Runs as the user, and reads real credentials. The project's files are the agent's, so a host that
+//! only they name is never taken on their word.
 
-use std::{collections::BTreeMap, env, path::PathBuf};
+mod gh;
+mod mcp;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
-use url::Url;
 
-use super::{allow, change::put_in_force, mcp, output};
+use super::{output, policy};
 use crate::{
-    policy::{Effect, HTTPS, Host, Name, Options, Rule, Traffic, special_range},
-    sandbox::Place,
+    policy::{Effect, HTTPS, Name, Options, Rule, special_range},
+    sandbox::{Place, credentials},
     secrets::{
-        import::{self, Plan, Sources, npm, python},
+        import::{Sources, npm, python},
         store::Store,
     },
     settings::{rules::RuleFile, sandbox::SandboxSettings},
-    sys::programs::host_command,
-    workspace::Server,
 };
 
 #[derive(Args)]
@@ -71,8 +72,14 @@ impl Import {
                 python::plan(&sources(&place, Some(python::PROJECT_FILE))?)?,
                 "pip.conf, uv.toml and the PIP_ and UV_ variables",
             ),
-            Tool::Gh => (gh(&place)?, "gh's login; `gh auth login` makes one"),
-            Tool::Mcp => (self.mcp(&place)?, "your agents' settings"),
+            Tool::Gh => (
+                gh::plan(&place, &sources(&place, None)?)?,
+                "gh's login; `gh auth login` makes one",
+            ),
+            Tool::Mcp => (
+                mcp::plan(&place, &sources(&place, None)?, &self.servers)?,
+                "your agents' settings",
+            ),
         };
         plan.remarks
             .iter()
@@ -105,7 +112,7 @@ impl Import {
         let mut rules = Vec::new();
         for rule in &plan.rules {
             let options = self.options_for(rule).await;
-            output::say(&format!("allow   {rule}{}", super::rules::flags(&options)))?;
+            output::say(&format!("allow   {rule}{}", policy::flags(&options)))?;
             rules.push((rule.clone(), options));
         }
         for (name, text) in &plan.files {
@@ -113,7 +120,7 @@ impl Import {
             text.lines()
                 .try_for_each(|line| output::say(&format!("          {line}")))?;
         }
-        allow::concerns_of(&place, &plan.rules, false)
+        policy::concerns_of(&place, &plan.rules, false)
             .await?
             .iter()
             .for_each(|concern| output::notice(concern));
@@ -140,7 +147,7 @@ impl Import {
         for (rule, options) in rules {
             RuleFile::new(&place.paths, scope).put(Effect::Allow, &[rule], options)?;
         }
-        put_in_force(&place).await?;
+        policy::put_in_force(&place).await?;
         output::say(&format!(
             "Imported for {scope_name}, from the next command on."
         ))
@@ -179,135 +186,14 @@ impl Import {
             ..Options::default()
         }
     }
-
-    fn mcp(&self, place: &Place) -> Result<Plan> {
-        let (sources, mut plan) = (sources(place, None)?, Plan::default());
-        let mut servers = place.workspace().users_mcp_servers(&place.user_folders())?;
-        servers.retain(|server| server.program.is_none());
-        if let Some(name) = self
-            .servers
-            .iter()
-            .find(|name| servers.iter().all(|server| server.name != **name))
-        {
-            bail!("your agents' own settings have no HTTP server named {name}");
-        }
-        for server in servers
-            .iter()
-            .filter(|server| self.servers.is_empty() || self.servers.contains(&server.name))
-        {
-            plan.attempt(&format!("The MCP server {}", server.name), |plan| {
-                add_server(plan, server, &sources)
-            });
-        }
-        Ok(plan)
-    }
-}
-
-fn add_server(plan: &mut Plan, server: &Server, sources: &Sources) -> Result<()> {
-    let url = server
-        .url
-        .as_ref()
-        .with_context(|| server.faults.join("; "))?;
-    let url = Url::parse(url).context("its URL is not a plain one")?;
-    let (host, port, _) = mcp::destination(&url).context("its URL has no host")?;
-    for need in &server.needs {
-        let Some(header) = &need.header else { continue };
-        let file = need
-            .written
-            .as_ref()
-            .and_then(|text| text.strip_prefix("{file:")?.strip_suffix('}'));
-        let (value, origin) = match (file, &need.written) {
-            (Some(path), _) => {
-                let in_home = path.strip_prefix("~/").map(|rest| sources.home.join(rest));
-                (
-                    import::read(&in_home.unwrap_or(sources.config.join("opencode").join(path)))?,
-                    path.into(),
-                )
-            }
-            (None, Some(text)) => (
-                text.clone(),
-                format!("{}'s settings", server.dialect.name()),
-            ),
-            (None, None) => {
-                let value = sources
-                    .variable(&need.variable)
-                    .with_context(|| format!("${} is not set in this shell", need.variable))?;
-                (value.into(), format!("${}", need.variable))
-            }
-        };
-        plan.add_secret(&need.variable, &value, &url, header, &origin)?;
-    }
-    let rule = Rule::Traffic(Traffic::to(&host, port));
-    if !plan.rules.contains(&rule) {
-        plan.rules.push(rule);
-    }
-    Ok(())
-}
-
-/// Reading from GitHub is allowed already, so this adds no rule.
-fn gh(place: &Place) -> Result<Plan> {
-    #[derive(serde::Deserialize)]
-    struct Login {
-        oauth_token: Option<String>,
-    }
-    let (sources, mut plan) = (sources(place, None)?, Plan::default());
-    let path = sources
-        .variable("GH_CONFIG_DIR")
-        .map_or(sources.config.join("gh"), PathBuf::from)
-        .join("hosts.yml");
-    let logins: Option<BTreeMap<String, Option<Login>>> =
-        serde_norway::from_str(&import::read(&path)?)
-            .ok()
-            .with_context(|| {
-                format!(
-                    "{} is not valid; run `gh auth status` to see why",
-                    path.display()
-                )
-            })?;
-    let mut logins = logins.unwrap_or_default();
-    let in_file = logins
-        .remove("github.com")
-        .flatten()
-        .and_then(|login| login.oauth_token);
-    // gh also knows its keyring and variables.
-    let mut ask = host_command(&place.folder, "gh");
-    let answer = ask
-        .args(["auth", "token", "--hostname", "github.com"])
-        .current_dir("/")
-        .output();
-    let answer = answer
-        .ok()
-        .filter(|answer| answer.status.success())
-        .and_then(|answer| String::from_utf8(answer.stdout).ok());
-    let found = answer
-        .map(|token| (token, "gh auth token".to_owned()))
-        .or(in_file.map(|token| (token, path.display().to_string())));
-    if let Some((token, origin)) = found {
-        plan.add_secret(
-            "GH_TOKEN",
-            &token,
-            &Url::parse("https://github.com")?,
-            "authorization",
-            &origin,
-        )?;
-        plan.remarks.push("The agent will be able to read all that this token can. Pushing needs `corral allow @github-push`".into());
-    }
-    for host in logins.keys().filter_map(|name| Host::parse(name)) {
-        plan.remarks.push(format!(
-            "{host} is not imported, since corral cannot tell reading from writing there. For its token: gh auth token -h {host} | corral secret set GH_ENTERPRISE_TOKEN --host {host}"
-        ));
-    }
-    Ok(plan)
 }
 
 fn sources(place: &Place, project_file: Option<&str>) -> Result<Sources> {
     let user = place.user_folders();
-    let variables = env::vars_os()
-        .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
     Ok(Sources {
         home: user.home,
         config: user.config,
-        variables: variables.collect(),
+        variables: credentials::variables().collect(),
         projects: project_file
             .map_or(Ok(Vec::new()), |name| place.workspace().files_named(name))?,
     })
