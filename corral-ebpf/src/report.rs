@@ -14,7 +14,7 @@ const ALLOWED_PER_WINDOW: u32 = 2000;
 const BLOCKED_PER_WINDOW: u32 = 500;
 
 #[map]
-static EVENTS: RingBuf = RingBuf::with_byte_size(1 << 20, 0);
+static EVENTS: RingBuf = RingBuf::with_byte_size(1 << 19, 0);
 
 #[inline(always)]
 pub fn by_current_thread(namespace: u64, protocol: u16) -> Event {

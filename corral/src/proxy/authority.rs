@@ -61,7 +61,7 @@ impl Authority {
                 path.display()
             )
         })?;
-        let leaf_key = KeyPair::generate()?;
+        let leaf_key = new_key()?;
         let leaf_signer = aws_lc_rs::sign::any_supported_type(&PrivateKeyDer::Pkcs8(
             leaf_key.serialize_der().into(),
         ))?;
@@ -103,6 +103,11 @@ impl Authority {
     }
 }
 
+/// Not rcgen's default, P-384, which takes OpenSSL 3.0 nine times as long to check.
+fn new_key() -> Result<KeyPair> {
+    Ok(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)
+}
+
 fn parameters(names: Vec<String>, subject: &str, life: Duration) -> Result<CertificateParams> {
     let mut parameters = CertificateParams::new(names)?;
     parameters.distinguished_name = DistinguishedName::new();
@@ -123,7 +128,7 @@ fn create() -> Result<String> {
     )?;
     root.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     root.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
-    let key = KeyPair::generate()?;
+    let key = new_key()?;
     Ok(key.serialize_pem() + &root.self_signed(&key)?.pem())
 }
 

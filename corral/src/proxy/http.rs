@@ -27,7 +27,6 @@ use crate::{
 
 /// For a request's head, and for an HTTP/1 connection between requests.
 const HEAD_TIME: Duration = Duration::from_secs(120);
-const WRITE_BYTES: usize = 256 << 10;
 const STREAMS: u32 = 256;
 
 pub async fn serve(
@@ -66,8 +65,7 @@ pub async fn serve(
         let config = config.map_err(|error| {
             Refusal::new(format!("no certificate can be made for this name: {error}"))
         })?;
-        let mut stream = Box::pin(tls::accept(stream, host, config)).await?;
-        stream.get_mut().1.set_buffer_limit(Some(WRITE_BYTES));
+        let stream = Box::pin(tls::accept(stream, host, config)).await?;
         if stream.get_ref().1.alpn_protocol() == Some(b"h2") {
             Box::pin(serve_http2(&connection, stream)).await
         } else {

@@ -21,6 +21,8 @@ use crate::{
 };
 
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
+/// Of records that wait for the socket. With fewer, a transfer takes more system calls.
+pub const WRITE_BYTES: Option<usize> = Some(256 << 10);
 const MAX_HELLO: usize = 128 * 1024;
 
 /// Puts AES-128 first, as browsers do: it takes a quarter less time than AES-256.
@@ -70,19 +72,22 @@ pub async fn accept(
                 _ => None,
             })?;
         check_name(&start.client_hello(), host)?;
-        start.into_stream(config).await.map_err(|error| {
-            match error.get_ref().and_then(|inner| inner.downcast_ref()) {
-                Some(rustls::Error::NoApplicationProtocol) => {
-                    tunnel("port 443 is inspected, and this is not HTTP")
+        start
+            .into_stream_with(config, |session| session.set_buffer_limit(WRITE_BYTES))
+            .await
+            .map_err(|error| {
+                match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+                    Some(rustls::Error::NoApplicationProtocol) => {
+                        tunnel("port 443 is inspected, and this is not HTTP")
+                    }
+                    Some(
+                        rustls::Error::PeerIncompatible(_)
+                        | rustls::Error::AlertReceived(AlertDescription::ProtocolVersion),
+                    ) => tunnel("the client shares no TLS version or cipher with corral"),
+                    // Many clients say no by hanging up, or with an alert that is not encrypted.
+                    _ => tunnel("the client rejected corral's certificate; it may pin its own"),
                 }
-                Some(
-                    rustls::Error::PeerIncompatible(_)
-                    | rustls::Error::AlertReceived(AlertDescription::ProtocolVersion),
-                ) => tunnel("the client shares no TLS version or cipher with corral"),
-                // Many clients say no by hanging up, or with an alert that is not encrypted.
-                _ => tunnel("the client rejected corral's certificate; it may pin its own"),
-            }
-        })
+            })
     };
     timeout(HANDSHAKE_TIME, handshake)
         .await

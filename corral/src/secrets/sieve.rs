@@ -6,14 +6,15 @@
 const PIECE: usize = 4;
 /// Longer strides gain nothing, since each cache line is read anyway.
 const LONGEST_STRIDE: usize = 64;
-const HASH_BITS: u32 = 15;
+const WORDS: usize = 512;
 
 #[derive(Clone)]
 pub struct Sieve {
-    width: usize,
+    /// Shortens a piece to the shortest needle.
+    mask: u32,
     stride: usize,
     /// By a piece's hash, whether `pieces` may have it.
-    seen: Box<[u64; 1 << (HASH_BITS - 6)]>,
+    seen: Box<[u64; WORDS]>,
     /// Sorted, so that of equal pieces the one of the earliest match comes first.
     pieces: Vec<Piece>,
 }
@@ -26,9 +27,23 @@ struct Piece {
     needle: usize,
 }
 
+/// A word of `seen`, and two bits in it. With one, chance alone would stop the search too often.
 #[inline]
-fn hash(piece: u32) -> usize {
-    (piece.wrapping_mul(0x9e37_79b1) >> (32 - HASH_BITS)) as usize
+fn hash(piece: u32) -> (usize, u64) {
+    let hash = u64::from(piece).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    let bits = 1 << (hash >> 32 & 63) | 1 << (hash >> 40 & 63);
+    ((hash >> (64 - WORDS.ilog2())) as usize, bits)
+}
+
+#[inline]
+fn piece(text: &[u8], mask: u32) -> u32 {
+    let short = || {
+        text.iter()
+            .rfold(0, |piece, byte| piece << 8 | u32::from(*byte))
+    };
+    text.first_chunk()
+        .map_or_else(short, |piece| u32::from_le_bytes(*piece))
+        & mask
 }
 
 impl Sieve {
@@ -37,15 +52,16 @@ impl Sieve {
         let shortest = needles.clone().map(<[u8]>::len).min().unwrap_or(usize::MAX);
         let width = shortest.min(PIECE);
         let mut sieve = Self {
-            width,
+            mask: u32::MAX >> (8 * (PIECE - width)),
             stride: (shortest - width + 1).min(LONGEST_STRIDE),
             seen: Box::new([0; _]),
             pieces: Vec::new(),
         };
         for (needle, text) in needles.enumerate() {
             for (offset, start) in (0..sieve.stride).rev().enumerate() {
-                let bytes = sieve.piece(&text[offset..]);
-                sieve.seen[hash(bytes) / 64] |= 1 << (hash(bytes) % 64);
+                let bytes = piece(&text[offset..], sieve.mask);
+                let (word, bits) = hash(bytes);
+                sieve.seen[word] |= bits;
                 sieve.pieces.push(Piece {
                     bytes,
                     start,
@@ -57,17 +73,6 @@ impl Sieve {
         sieve
     }
 
-    #[inline]
-    fn piece(&self, text: &[u8]) -> u32 {
-        match text.first_chunk() {
-            Some(piece) if self.width == PIECE => u32::from_le_bytes(*piece),
-            _ => text
-                .iter()
-                .take(self.width)
-                .fold(0, |piece, byte| piece << 8 | u32::from(*byte)),
-        }
-    }
-
     /// Where the earliest match begins, and the number of the first needle that matches there.
     pub fn find<'a>(
         &self,
@@ -75,22 +80,34 @@ impl Sieve {
         needle: impl Fn(usize) -> &'a [u8],
     ) -> Option<(usize, usize)> {
         let mut from = 0;
-        while let Some(sample) = text.get(from + self.stride - 1..) {
-            let bytes = self.piece(sample);
-            if self.seen[hash(bytes) / 64] >> (hash(bytes) % 64) & 1 == 1 {
-                let first = self.pieces.partition_point(|piece| piece.bytes < bytes);
-                let found = self.pieces[first..]
-                    .iter()
-                    .take_while(|piece| piece.bytes == bytes)
-                    .map(|piece| (from + piece.start, piece.needle))
-                    .find(|(at, number)| text[*at..].starts_with(needle(*number)));
-                if found.is_some() {
-                    return found;
-                }
+        while let Some((start, bytes)) = self.next_candidate(text, from) {
+            let first = self.pieces.partition_point(|piece| piece.bytes < bytes);
+            let found = self.pieces[first..]
+                .iter()
+                .take_while(|piece| piece.bytes == bytes)
+                .map(|piece| (start + piece.start, piece.needle))
+                .find(|(at, number)| text[*at..].starts_with(needle(*number)));
+            if found.is_some() {
+                return found;
             }
-            from += self.stride;
+            from = start + self.stride;
         }
         None
+    }
+
+    /// The start of the next stride whose piece may be a needle's, and that piece.
+    // Inlined, this loop runs out of registers.
+    #[inline(never)]
+    fn next_candidate(&self, text: &[u8], mut from: usize) -> Option<(usize, u32)> {
+        let (seen, stride, mask) = (&*self.seen, self.stride, self.mask);
+        loop {
+            let bytes = piece(text.get(from + stride - 1..)?, mask);
+            let (word, bits) = hash(bytes);
+            if seen[word] & bits == bits {
+                return Some((from, bytes));
+            }
+            from += stride;
+        }
     }
 }
 

@@ -26,7 +26,7 @@ use crate::{
         dial::{Dialler, Failure},
         headers::MAX_BYTES,
         pace::Paced,
-        tls::Trust,
+        tls::{Trust, WRITE_BYTES},
     },
 };
 
@@ -89,7 +89,10 @@ impl Line {
             let name = name.map_err(|error| failed(&error))?;
             let config = trust.config(route.only_http1);
             let connector = TlsConnector::from(config.map_err(|error| failed(&error))?);
-            let stream = timeout(HANDSHAKE_TIME, connector.connect(name, stream))
+            let handshake = connector.connect_with(name, stream, |session| {
+                session.set_buffer_limit(WRITE_BYTES)
+            });
+            let stream = timeout(HANDSHAKE_TIME, handshake)
                 .await
                 .map_err(|error| failed(&error))?
                 .map_err(|error| failed(&error))?;
