@@ -97,7 +97,9 @@ impl Store {
                 binding,
                 kept: kept.clone(),
             }),
-        )?;
+        )
+        // No list names it, so nothing could remove it later.
+        .inspect_err(|_| drop(kept.erase()))?;
         Ok(kept)
     }
 

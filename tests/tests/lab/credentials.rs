@@ -269,6 +269,13 @@ fn the_keyring_holds_secrets_and_a_locked_one_is_reported() {
     items().has("login/");
     on_bus(&format!("{purge}; corral build --base $LAB_BASE_IMAGE")).ok();
     items().lacks("login/");
+    on_bus(
+        "corral secret set ONE --host api.test --no-keyring <<<passing-value
+        list=$(grep -rl passing-value ~/.local/state/corral/secrets); echo damaged >$list
+        corral secret set TWO --host api.test <<<passing-value || rm $list",
+    )
+    .has("is damaged");
+    items().lacks("login/");
 
     on_bus(&format!(
         "echo {REAL} | corral secret set KEY --host api.test"
