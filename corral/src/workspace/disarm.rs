@@ -7,6 +7,7 @@
 use std::ffi::{OsStr, OsString};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use rustix::fs::RenameFlags;
@@ -56,15 +57,22 @@ pub fn checkout_of(git_dir: &Path) -> &Path {
         .unwrap_or(git_dir)
 }
 
-pub fn disarm_git_dir(dir: &Dir, path: &Path) -> io::Result<()> {
+pub fn disarm_git_dir(dir: &Dir, path: &Path, deadline: Instant) -> io::Result<()> {
     if dir.has("commondir") {
         set_aside(dir, "HEAD".as_ref(), "sandbox").map(drop)
     } else {
-        divert(dir, path, "objects")
+        divert(dir, path, "objects", deadline)
     }
 }
 
-pub fn divert(dir: &Dir, path: &Path, name: &str) -> io::Result<()> {
+/// Waits, until `deadline` at most, for `name` to have something in it.
+///
+/// A VM's file server makes an entry, then looks it up by name for its answer. If that finds our
+/// link, the VM's kernel fails the call with EIO. Content shows that the call has returned.
+pub fn divert(dir: &Dir, path: &Path, name: &str, deadline: Instant) -> io::Result<()> {
+    while Instant::now() < deadline && is_empty(dir, name) {
+        std::thread::sleep(Duration::from_millis(1));
+    }
     let aside = free_name(dir, name.as_ref(), "sandbox")?;
     dir.link(&aside, &way_back(path, &aside))?;
     dir.rename(&aside, name.as_ref(), RenameFlags::EXCHANGE)
@@ -74,6 +82,13 @@ pub fn divert(dir: &Dir, path: &Path, name: &str) -> io::Result<()> {
             dir.rename(name.as_ref(), &aside, RenameFlags::empty())?;
             dir.link(name.as_ref(), &way_back(path, &aside))
         })
+}
+
+fn is_empty(dir: &Dir, name: &str) -> bool {
+    match dir.sub(name) {
+        Ok(folder) => folder.entries().is_ok_and(|entries| entries.is_empty()),
+        Err(_) => dir.stat(name).is_some_and(|stat| stat.st_size == 0),
+    }
 }
 
 /// Keeps a disarmed repository working inside after its folder has moved.

@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use crate::sys::inotify::{ReadFlags, WatchFlags};
 use anyhow::Result;
@@ -18,6 +19,8 @@ use super::{disarm, git, relied_on};
 use crate::sys::os;
 
 const TELLING_NAMES: [&str; 5] = [".git", "HEAD", "objects", "refs", "commondir"];
+/// For a whole round of `disarm`, however many repositories the sandbox plants.
+const FILE_SERVER_TIME: Duration = Duration::from_millis(100);
 
 pub struct Guard {
     root_path: PathBuf,
@@ -32,6 +35,7 @@ pub struct Guard {
     /// Folders with a `.git` file that the user's own git made; its content can still change.
     adopted: BTreeSet<PathBuf>,
     complete: bool,
+    in_vm: bool,
 }
 
 #[derive(Debug, Default)]
@@ -54,7 +58,7 @@ impl AsFd for Guard {
 
 impl Guard {
     /// Sees nothing until the first `sweep`.
-    pub fn new(layout: &Layout) -> Result<Self> {
+    pub fn new(layout: &Layout, in_vm: bool) -> Result<Self> {
         let root = Dir::open(&layout.root)?;
         let points = layout
             .covered()
@@ -75,6 +79,7 @@ impl Guard {
             folders: HashMap::new(),
             adopted: BTreeSet::new(),
             complete: true,
+            in_vm,
             root,
         })
     }
@@ -83,7 +88,7 @@ impl Guard {
     pub(super) fn without_watches(layout: &Layout, unmounted: &[PathBuf]) -> Result<Self> {
         let mut guard = Self {
             watching: false,
-            ..Self::new(layout)?
+            ..Self::new(layout, false)?
         };
         guard.covered.retain(|path| {
             !unmounted
@@ -167,14 +172,18 @@ impl Guard {
 
     /// Switches off each planted repository; those that resist move to `beyond_reach`.
     pub fn disarm(&self, findings: &mut Findings) {
+        let mut deadline = Instant::now();
+        if self.in_vm {
+            deadline += FILE_SERVER_TIME;
+        }
         findings.planted.retain(|path| {
             let attempt = self.root.sub(path).and_then(|dir| {
                 open_up(&dir, 0o700);
                 if self.has_gitfile(path, &dir) {
-                    disarm::divert(&dir, path, ".git")?;
+                    disarm::divert(&dir, path, ".git", deadline)?;
                 }
                 if disarm::is_git_dir(&dir) {
-                    disarm::disarm_git_dir(&dir, path)?;
+                    disarm::disarm_git_dir(&dir, path, deadline)?;
                 }
                 Ok(())
             });

@@ -107,7 +107,7 @@ impl Warden {
             (format!("A process was killed at the sandbox's memory limit of {limit}. To raise it: corral init --memory SIZE"), meter)
         });
         Ok(Self {
-            guard: Guard::new(layout)?,
+            guard: Guard::new(layout, charge.process.in_vm().is_some())?,
             missing: missing_mounts(place, layout, &charge.process).await?,
             masks: Masks::new(place, layout, target)?,
             kinds: Kinds::default(),
