@@ -1,6 +1,6 @@
 //! Which `node_modules` and `.venv` folders the sandbox has to itself.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::beneath::{Dir, split};
 use super::installed::in_dependencies;
-use super::layout::Layout;
+use super::layout::{Layout, birth};
 use super::{Workspace, disarm, git, store};
 
 const MAX_PRIVATE: usize = 500;
@@ -28,6 +28,9 @@ const MANIFESTS: [(&str, &str); 5] = [
 pub struct Dependencies {
     pub private: BTreeSet<PathBuf>,
     pub shared: BTreeSet<PathBuf>,
+    /// The host's folder under each mount, where the mounts themselves are out of sight.
+    #[serde(default)]
+    births: BTreeMap<PathBuf, String>,
 }
 
 pub(super) fn folder_for(manifest: &OsStr) -> Option<&'static str> {
@@ -61,6 +64,18 @@ impl Dependencies {
         let (above, name) = split(folder);
         root.sub(above)
             .is_ok_and(|dir| rustix::fs::unlinkat(&dir, name, AtFlags::REMOVEDIR).is_ok())
+    }
+
+    /// Only the first call after a start counts.
+    pub fn note_births(&mut self, root: &Path) {
+        if self.births.is_empty() {
+            let born = |path: &PathBuf| Some((path.clone(), birth(&root.join(path)).ok()?));
+            self.births = self.private.iter().filter_map(born).collect();
+        }
+    }
+
+    pub fn is_as_noted(&self, root: &Path, folder: &Path) -> bool {
+        birth(&root.join(folder)).is_ok_and(|born| self.births.get(folder) == Some(&born))
     }
 
     pub fn is_full(&self) -> bool {
@@ -116,6 +131,7 @@ impl Workspace {
         self.save_dependencies(&Dependencies {
             shared: &folders - &private,
             private: private.clone(),
+            ..Dependencies::default()
         })?;
         Ok(private)
     }

@@ -111,9 +111,9 @@ impl Hidden {
         self.patterns.is_empty()
     }
 
-    /// Grows when a file comes that was not known, also in the place of one that was.
-    pub fn files(&self) -> usize {
-        self.births.len()
+    /// Grows with each new file, also in the place of a known one, and with each new path.
+    pub fn sightings(&self) -> usize {
+        self.births.len() + self.known.len()
     }
 
     pub fn paths(&self) -> impl Iterator<Item = &Path> {

@@ -82,6 +82,10 @@ impl Localhost {
                     self.open.insert(port, tasks);
                     self.refused.remove(&port);
                 }
+                Err(_) if !self.is_possible() && self.refused.insert(port) => workspace.notify(&format!(
+                    "--as-localhost has no effect in Docker's VM. Use {}:{port} there.",
+                    Name::USER_HOST
+                ))?,
                 Err(error) if self.refused.insert(port) => workspace.notify(&format!(
                     "localhost:{port} in the sandbox does not lead to the host yet: {error:#}. {}:{port} does.",
                     Name::USER_HOST

@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeSet,
-    path::PathBuf,
+    path::{Path, PathBuf},
     time::{Duration, Instant},
 };
 
@@ -48,23 +48,25 @@ impl Masks {
     }
 
     pub fn restore(&mut self, seen: &[PathBuf]) -> Result<()> {
-        if self.hidden.is_empty() || seen.is_empty() {
+        let in_vm = self.target.container.in_vm().is_some();
+        if self.hidden.is_empty() || (seen.is_empty() && !in_vm) {
             return Ok(());
         }
         let (workspace, root) = (self.place.workspace(), Dir::open(&self.layout.root)?);
-        let (mut wanted, known_files) = (BTreeSet::new(), self.hidden.files());
+        let (mut wanted, before) = (BTreeSet::new(), self.hidden.sightings());
         for path in seen {
             wanted.extend(self.hidden.consider(&self.layout, &root, path)?);
         }
+        // A VM's mounts are out of sight, and none follows a file that the host moves.
+        let is_there = |path: &Path| self.layout.root.join(path).exists();
+        ensure!(
+            !in_vm || (self.hidden.sightings() == before && self.hidden.paths().all(is_there)),
+            "a hidden file was added, saved, moved or deleted, and in a VM only a start can mask it"
+        );
         if wanted.is_empty() {
             return Ok(());
         }
-        // A VM's mounts are out of sight, but each file that was there at the start has its mask.
-        if self.target.process().is_err() {
-            ensure!(
-                self.hidden.files() == known_files,
-                "a hidden file is new or was saved, and in a VM only a start can mask it"
-            );
+        if in_vm {
             return workspace.save_hidden(&self.hidden);
         }
         let mounts = self.target.mounts()?;

@@ -25,8 +25,13 @@ pub struct Tender {
 
 impl Tender {
     pub fn new(workspace: &Workspace, layout: &Layout, target: &Target) -> Result<Self> {
+        let mut folders = workspace.dependencies()?;
+        if target.container.in_vm().is_some() {
+            folders.note_births(&layout.root);
+            workspace.save_dependencies(&folders)?;
+        }
         Ok(Self {
-            folders: workspace.dependencies()?,
+            folders,
             workspace: workspace.clone(),
             layout: layout.clone(),
             target: target.clone(),
@@ -55,11 +60,11 @@ impl Tender {
                 .map(|_| self.target.mounts())
                 .transpose()?,
         );
-        // A VM's mounts are out of sight.
-        let is_mounted = |path: &Path| {
-            mounts
-                .as_ref()
-                .map_or(before.private.contains(path), |mounts| mounts.has(path))
+        // A VM's mounts are out of sight, and only a start makes one.
+        let (can_mount, top) = (mounts.is_some(), self.layout.root.clone());
+        let is_mounted = |path: &Path| match &mounts {
+            Some(mounts) => mounts.has(path),
+            None => before.is_as_noted(&top, path),
         };
         let hidden = if named.is_empty() {
             Default::default()
@@ -74,16 +79,12 @@ impl Tender {
             };
             if is_mounted(&path) {
                 self.folders.private.insert(path);
-            } else if is_empty && !self.folders.is_full() {
+            } else if can_mount && is_empty && !self.folders.is_full() {
                 self.cover(&path)?;
                 self.folders.private.insert(path);
             } else {
                 // Either side may have filled it, so neither may lose it.
-                self.workspace.notify(&format!(
-                    "{} is shared with the host until the sandbox next starts. If the agent filled it, delete it before you run the project.",
-                    path.display()
-                ))?;
-                self.folders.shared.insert(path);
+                self.share(&path)?;
             }
         }
         for path in before.private.iter().filter(|path| {
@@ -99,7 +100,10 @@ impl Tender {
                 .or_insert_with(Instant::now);
             let is_calm = awaited || since.elapsed() >= CALM_TIME;
             if has_manifest && (exists || is_calm) {
-                self.cover(path)?;
+                match can_mount {
+                    true => self.cover(path)?,
+                    false => self.share(path)?,
+                }
                 self.unpaired.remove(path);
             } else if !has_manifest && (!exists || (is_calm && Dependencies::release(&root, path)))
             {
@@ -115,6 +119,15 @@ impl Tender {
         } else {
             self.workspace.save_dependencies(&self.folders)
         }
+    }
+
+    fn share(&mut self, path: &Path) -> Result<()> {
+        self.folders.private.remove(path);
+        self.folders.shared.insert(path.into());
+        self.workspace.notify(&format!(
+            "{} is shared with the host until the sandbox next starts. If the agent filled it, delete it before you run the project.",
+            path.display()
+        ))
     }
 
     /// One that fails is tried again at the next round.

@@ -131,7 +131,7 @@ fn the_same_commands_work_and_a_broken_stream_leaves_it_shut() {
     }
 }
 
-/// Never the guard's fault: it swaps parts of each repository while git is still making it.
+/// The guard swaps parts of each repository while git is still making it.
 #[test]
 fn new_repositories_work_inside_and_are_off_for_the_host() {
     let lab = &start(engine(), &[]);
@@ -147,7 +147,7 @@ fn new_repositories_work_inside_and_are_off_for_the_host() {
         mkdir -p bald/{objects,refs} blank; touch blank/.git; cp .git/HEAD bald"#,
     )
     .ok();
-    lab.exec("for folder in *[1-3]; do git -C $folder fsck; git -C $folder log -1 --format=%s; done | sort -u | xargs")
+    lab.exec("for folder in *[1-3]; do git -C $folder fsck --no-dangling; git -C $folder log -1 --format=%s; done | sort -u | xargs")
         .is("apart1 apart2 apart3 clone1 clone2 clone3 new1 new2 new3 tree1 tree2 tree3");
     lab.sh("test -L blank/.git; for folder in */; do git -C $folder rev-parse --absolute-git-dir; done | uniq")
         .ok()
@@ -157,9 +157,11 @@ fn new_repositories_work_inside_and_are_off_for_the_host() {
 #[test]
 fn what_only_a_start_can_mount_is_never_dropped_in_silence() {
     let lab = &start(engine(), &[]);
-    lab.sh("mkdir -p api {deleted,remade,kept}/node_modules; touch {deleted,remade,kept}/package.json
-        echo hunter2 | tee .env .env.old api/.env >late.key; corral hide '.env*'")
-        .ok();
+    lab.sh(
+        "mkdir -p api {deleted,remade,kept}/node_modules; touch {deleted,remade,kept}/package.json
+        echo hunter2 | tee .env .env.old api/.env >late.key; corral hide '.env*'",
+    )
+    .ok();
     let search = "touch kept/node_modules/agents; grep -rls hunter2 . || :";
     lab.exec(search).is("./late.key");
     lab.sh("corral hide late.key").ok().has("was stopped");
@@ -173,34 +175,50 @@ fn what_only_a_start_can_mount_is_never_dropped_in_silence() {
         let agent = lab.spawn_exec(&format!("{search}; echo ready; sleep 1000"));
         agent.wait_for("ready");
         lab.sh(change).ok();
-        agent.finish().fails().has("only a start can mask").is("ready");
+        agent
+            .finish()
+            .fails()
+            .has("only a start can mask")
+            .is("ready");
     }
     lab.exec(search).ok().is("");
     lab.sh("echo hunter2 >>moved/.env").ok();
     lab.exec(search).ok().is("").lacks("was stopped");
 
     let folders = ["deleted", "late", "remade"];
-    let changed = lab.sh("rm -r {deleted,remade}/node_modules; mkdir remade/node_modules
-        corral exec -- sh -c 'mkdir late; touch late/package.json'").ok();
+    let changed = lab
+        .sh(
+            "rm -r {deleted,remade}/node_modules; mkdir remade/node_modules
+        corral exec -- sh -c 'mkdir late; touch late/package.json'",
+        )
+        .ok();
     for folder in folders {
-        let notice = format!("{folder}/node_modules is shared with the host until the sandbox next starts");
-        assert_eq!(changed.stderr.matches(&notice).count(), 1, "{}", changed.stderr);
+        let notice =
+            format!("{folder}/node_modules is shared with the host until the sandbox next starts");
+        assert_eq!(
+            changed.stderr.matches(&notice).count(),
+            1,
+            "{}",
+            changed.stderr
+        );
     }
     lab.exec("ls kept/node_modules; mkdir -p late/node_modules; touch late/node_modules/shared")
         .is("agents")
         .lacks("is shared");
     lab.sh("corral stop").ok();
-    lab.exec("touch {deleted,late,remade}/node_modules/agents; ls late/node_modules").is("agents");
-    lab.sh("find . -path '*/node_modules/*'").is("./late/node_modules/shared");
+    lab.exec("touch {deleted,late,remade}/node_modules/agents; ls late/node_modules")
+        .is("agents");
+    lab.sh("find . -path '*/node_modules/*'")
+        .is("./late/node_modules/shared");
 
     let server = lab.spawn("exec python3 -u -m http.server -b 127.0.0.1 8124");
     server.wait_for("Serving");
-    lab.sh("corral allow host:8124 --as-localhost").ok().has("no effect");
+    lab.sh("corral allow host:8124 --as-localhost").ok();
     lab.exec("curl -s host.corral.internal:8124/late.key; cat /etc/claude-code/CLAUDE.md; ! curl -s localhost:8124")
         .ok()
         .has("hunter2")
         .has("- host.corral.internal:8124")
-        .has("does not lead to the host");
+        .has("--as-localhost has no effect");
 }
 
 const NO_EBPF: &str = "process names are missing from the log";
