@@ -1,7 +1,7 @@
 //! `cargo xtask vm`: tests in a stock Debian 12 guest, which has no network device.
 //!
 //! Each run hands it the binaries and `xtask/vm/` as a tar archive on a second disk. A third holds
-//! the engines' storage, and is kept between runs.
+//! the engines' storage, and is all that is kept between runs.
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
@@ -247,7 +247,7 @@ fn boot(guest: &Path, options: &Options) -> Result<()> {
             "-append",
             "root=/dev/vda rw console=ttyS0 panic=-1 mitigations=off",
         ])
-        .args(["-drive", "file=disk,format=raw,if=virtio,cache=unsafe"])
+        .args(["-drive", "file=disk,format=raw,if=virtio,snapshot=on"])
         .args(["-drive", "file=files.tar,format=raw,if=virtio,readonly=on"])
         .args(["-drive", "file=storage,format=raw,if=virtio,cache=unsafe"])
         .args(["-serial", "file:console.log", "-serial", "stdio"])

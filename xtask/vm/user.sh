@@ -20,9 +20,11 @@ as_user() {
         "DBUS_SESSION_BUS_ADDRESS=unix:path=/run/user/$uid/bus" bash -eo pipefail -c "$1"
 }
 
+# A run that was interrupted leaves its containers there.
 use_prepared_storage() {
     as_user "mkdir -p .config/containers
         printf '[storage]\ndriver = \"overlay\"\ngraphroot = \"$storage/podman-lab\"\n' >.config/containers/storage.conf
+        $engine ps -aq | xargs -r $engine rm -f
         $engine image inspect $base &>/dev/null || $engine import $archive $base"
 }
 
