@@ -1,6 +1,9 @@
-//! Showing text that a sandbox may have chosen.
+//! Showing text that a sandbox may have chosen, and knowing a credential in it.
 
 use std::borrow::Cow;
+
+/// The shape of the well-known kinds of credential, as a regular expression with no group.
+pub const TOKEN: &str = r"\b(?:sk-|sk_live_|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|(?:npm|hf)_[A-Za-z0-9]{8}|pypi-Ag|AIza|AKIA|eyJ)[\w.-]{16,}";
 
 /// Control characters, and those that reorder a line or hide in it.
 pub fn is_active(letter: char) -> bool {

@@ -4,6 +4,8 @@ use std::sync::LazyLock;
 
 use regex_lite::Regex;
 
+use crate::text::TOKEN;
+
 /// Each pattern's first group is kept, and the rest of its match is hidden.
 const PATTERNS: [&str; 7] = [
     r"(?i)((?:authorization|cookie|[a-z-]*(?:key|token|secret|auth)): *)[^\x00'\x22]+",
@@ -12,7 +14,7 @@ const PATTERNS: [&str; 7] = [
     r"(?i)((?:^|[\x00 ])(?:-u|--user|--cookie|--[a-z0-9-]*(?:key|token|secret|password|bearer))[\x00 =]+)[^\x00\s]*[^\x00\s-][^\x00\s]*",
     r"(://)[^\x00\s/@]+(@)",
     r"(://[^\x00\s?]*\?)[^\x00\s'\x22]+",
-    r"(\b)(?:sk-|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|npm_|pypi-|hf_|AIza|AKIA|eyJ)[\w.-]{12,}",
+    TOKEN,
 ];
 
 /// Joins NUL-separated arguments, hiding whatever looks like a credential.
@@ -29,25 +31,11 @@ pub fn command_line(arguments: &str) -> String {
 
 /// Hides each segment of a path that begins as a well-known kind of token does.
 pub fn path(path: &str) -> String {
-    const STARTS: [&str; 12] = [
-        "sk-",
-        "ghp_",
-        "gho_",
-        "ghu_",
-        "ghs_",
-        "github_pat_",
-        "glpat-",
-        "xox",
-        "npm_",
-        "hf_",
-        "AIza",
-        "eyJ",
-    ];
-    let is_token = |segment: &str| {
-        segment.len() >= 24
-            && !segment.ends_with("gz")
-            && STARTS.iter().any(|start| segment.starts_with(start))
-    };
+    static START: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(&format!("^{TOKEN}")).expect("a constant"));
+    // Packages have such names too.
+    let is_token =
+        |segment: &str| segment.len() >= 20 && !segment.ends_with("gz") && START.is_match(segment);
     if !path.split('/').any(is_token) {
         return path.into();
     }
@@ -59,7 +47,18 @@ pub fn path(path: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use super::command_line;
+    use super::{command_line, path};
+
+    #[test]
+    fn only_the_token_in_a_path_is_hidden() {
+        assert_eq!(path("/k/AKIAIOSFODNN7EXAMPLE/x"), "/k/***/x");
+        for plain in [
+            "/npm_config_reader_tools",
+            "/-/sk-video-tools-1.10.0.tar.gz",
+        ] {
+            assert_eq!(path(plain), plain);
+        }
+    }
 
     #[test]
     fn credentials_are_hidden_and_the_rest_stays() {

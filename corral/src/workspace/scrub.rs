@@ -5,9 +5,10 @@ use std::sync::LazyLock;
 use regex_lite::Regex;
 use serde_json::Value;
 
+use crate::text::TOKEN;
+
 const REMOVED: &str = "removed-by-corral";
 const SECRET_NAME: &str = r"(?:key|token|secret|passw(?:or)?d|passphrase|credentials?|auth|authorization|cookie|(?:\b|_)pat|(?:\b|_)pass)";
-const TOKEN: &str = r"\b(?:sk-|sk_live_|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|npm_|hf_|pypi-|AKIA|AIza|eyJ)[\w.-]{16,}";
 
 fn pattern(source: &str) -> Regex {
     Regex::new(source).expect("a fixed pattern")

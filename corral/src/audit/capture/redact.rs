@@ -3,30 +3,36 @@
 use std::{borrow::Cow, sync::LazyLock};
 
 use percent_encoding::percent_decode_str;
-use regex::bytes::Regex;
+use regex::bytes::{Regex, RegexBuilder};
 
 use super::Fields;
-use crate::secrets::{PLACEHOLDER_START, Scrubber, is_credential_header, is_credential_parameter};
+use crate::{
+    secrets::{PLACEHOLDER_START, Scrubber, is_credential_header, is_credential_parameter},
+    text::TOKEN,
+};
 
 const HIDDEN: &str = "[redacted]";
 
 /// Each pattern's group is kept, and the rest of its match is hidden.
 const PATTERNS: [&str; 5] = [
     // A field of JSON, also of JSON inside a string.
-    r#"(?i-u)((?:token|secret|password|passwd|api[_-]?key|private[_-]?key|authorization|cookie)\\?" ?: ?\\?")(?:[^"\\]|\\[^"])+"#,
+    r#"(?i)((?:token|secret|password|passwd|api[_-]?key|private[_-]?key|authorization|cookie)\\?" ?: ?\\?")(?:[^"\\]|\\[^"])+"#,
     // A field of a form, a query or an environment file.
-    r#"(?i-u)((?:token|secret|password|passwd|api[_-]?key|access[_-]?key|signature)=)[\w.~+/%=-]{4,}"#,
-    r#"(?i-u)((?:authorization|cookie): )[^\r\n"'\\]+"#,
-    r"(?-u)()\b(?:sk-|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|npm_[A-Za-z0-9]{8}|pypi-Ag|hf_[A-Za-z0-9]{8}|AIza|AKIA|eyJ)[\w.-]{16,}",
-    r"(?-u)(PRIVATE KEY-----)[\w\s+/=\\]{40,}",
+    r#"(?i)((?:token|secret|password|passwd|api[_-]?key|access[_-]?key|signature)=)[\w.~+/%=-]{4,}"#,
+    r#"(?i)((?:authorization|cookie): )[^\r\n"'\\]+"#,
+    TOKEN,
+    r"(PRIVATE KEY-----)[\w\s+/=\\]{40,}",
 ];
 
+fn compile(pattern: &str) -> Regex {
+    let compiled = RegexBuilder::new(pattern).unicode(false).build();
+    compiled.expect("a constant")
+}
+
 pub fn bytes(raw: Vec<u8>, secrets: &Scrubber) -> Vec<u8> {
-    static COMPILED: LazyLock<[Regex; PATTERNS.len()]> =
-        LazyLock::new(|| PATTERNS.map(|pattern| Regex::new(pattern).expect("a constant")));
-    static ANY: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(&PATTERNS.map(|pattern| format!("(?:{pattern})")).join("|")).expect("a constant")
-    });
+    static COMPILED: LazyLock<[Regex; PATTERNS.len()]> = LazyLock::new(|| PATTERNS.map(compile));
+    static ANY: LazyLock<Regex> =
+        LazyLock::new(|| compile(&PATTERNS.map(|pattern| format!("(?:{pattern})")).join("|")));
     let mut clean = secrets.scrub(&raw).unwrap_or(raw);
     // Most text has nothing to hide, and is read only once.
     if ANY.is_match(&clean) {

@@ -1,7 +1,7 @@
 use corral_tests::lab::{HOST_V4, HOST_V6, LAN_V4};
-use corral_tests::{Shell, lab_test};
+use corral_tests::{Engine, Shell, lab_test, start};
 
-use super::{arm, probe};
+use super::{OUTSIDE, arm, assert_only_reached, probe};
 
 const SERVER: &str = "python3 -u -m http.server --bind :: 5555";
 
@@ -57,4 +57,33 @@ lab_test! {
         lab.never_witnessed("203.0.113.7");
         lab.never_witnessed("2001:db8::7");
     }
+}
+
+/// In this mode the kernel layers steer TCP for any address to the proxy.
+#[test]
+fn unanswered_questions_open_nothing() {
+    let lab = &start(Engine::Podman, &[]);
+    arm(lab);
+    let service = lab.spawn(&format!("exec {SERVER}"));
+    service.wait_for("Serving");
+    lab.write(
+        lab.home().join(".config/corral/config.toml"),
+        "ask_seconds = 1\n",
+    );
+    lab.sh("corral mode ask && corral allow echo.test:7000")
+        .ok();
+    lab.exec("exec 3<>/dev/tcp/echo.test/7000; echo control >&3; head -1 <&3")
+        .is("control");
+
+    let target = format!("5555 {OUTSIDE} {HOST_V4} {HOST_V6} {LAN_V4}");
+    probe(lab, "tcp", &target).lacks("EPERM");
+    let asked = format!(
+        "for to in {OUTSIDE} {HOST_V4} {HOST_V6} {LAN_V4} other.test; do if [[ $to = *:* ]]; then to=[$to]; fi; curl -gs -m 20 http://$to:5555/ && echo reached & done; wait"
+    );
+    lab.exec(&asked).is("");
+    probe(lab, "udp other frames tamper tcp frames nested", &target);
+
+    lab.sh("corral log --blocked").ok().has("203.0.113.7:5555");
+    assert_only_reached(lab, "echo.test", 7000);
+    assert!(!service.output().contains(" - - "), "{}", service.output());
 }
