@@ -268,35 +268,34 @@ impl<'a> Stage<'a> {
         Ok(median(times.lines().map(str::parse).collect::<Result<_, _>>()?) / 1e3)
     }
 
-    /// The median, over the runs, of each figure that `read` takes from a run.
-    pub fn measure<const N: usize>(
+    /// For each entry, the median over the runs of each figure that `read` takes from a run. The
+    /// entries take turns, so that a drift in the machine's speed reaches all alike.
+    pub fn compare<const ENTRIES: usize, const N: usize>(
         &self,
-        contender: Contender,
-        line: &str,
+        entries: [(Contender, &str); ENTRIES],
         read: impl Fn(&Sample) -> Option<[f64; N]>,
-    ) -> Result<[f64; N]> {
-        let mut runs = Vec::new();
+    ) -> Result<[[f64; N]; ENTRIES]> {
+        let mut all = entries.map(|_| Vec::new());
         for _ in 0..self.runs {
-            let mut client = self.client(contender, line)?;
-            let before = self.cpu_seconds(contender);
-            let output = client
-                .read()
-                .with_context(|| format!("through {}", contender.name()))?;
-            let sample = Sample {
-                output,
-                cpu_seconds: self.cpu_seconds(contender) - before,
-            };
-            runs.push(read(&sample).with_context(|| {
-                format!(
-                    "`{line}` through {} gave:\n{}",
-                    contender.name(),
-                    sample.output
-                )
-            })?);
+            for (runs, (contender, line)) in all.iter_mut().zip(entries) {
+                let failed = || format!("`{line}` through {}", contender.name());
+                let sample = self.sample(contender, line).with_context(failed)?;
+                let unreadable = || format!("{} gave:\n{}", failed(), sample.output);
+                runs.push(read(&sample).with_context(unreadable)?);
+            }
         }
-        Ok(std::array::from_fn(|index| {
-            median(runs.iter().map(|run| run[index]).collect())
-        }))
+        let figure =
+            |runs: &[[f64; N]], index: usize| median(runs.iter().map(|run| run[index]).collect());
+        Ok(all.map(|runs| std::array::from_fn(|index| figure(&runs, index))))
+    }
+
+    fn sample(&self, contender: Contender, line: &str) -> Result<Sample> {
+        let mut client = self.client(contender, line)?;
+        let before = self.cpu_seconds(contender);
+        Ok(Sample {
+            output: client.read()?,
+            cpu_seconds: self.cpu_seconds(contender) - before,
+        })
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::report::Report;
 use super::report::Target::{self, AtLeast, AtMost};
@@ -36,117 +36,93 @@ fn per_request(sample: &Sample) -> Option<[f64; 1]> {
     Some([sample.cpu_seconds / count * 1e6])
 }
 
-fn request_cost(stage: &Stage, contender: Contender, line: &str) -> Result<(&'static str, f64)> {
-    Ok((
-        contender.name(),
-        stage.measure(contender, line, per_request)?[0],
-    ))
+/// The order of every comparison's figures.
+const PROXIES: [Contender; 4] = [Corral, Squid, Mitmproxy, Haproxy];
+
+/// A row for each peer. `least` has the targets against Squid and mitmproxy.
+fn rows(report: &mut Report, work: &str, unit: &str, costs: [f64; 4], least: [f64; 2]) {
+    let targets = [AtLeast(least[0]), AtLeast(least[1]), Target::None];
+    for (at, target) in (1..).zip(targets) {
+        report.efficiency(
+            work,
+            unit,
+            costs[0],
+            (PROXIES[at].name(), costs[at]),
+            target,
+        );
+    }
 }
 
 pub fn requests(stage: &Stage, report: &mut Report) -> Result<()> {
     const UNIT: &str = "µs CPU";
     let (kept, closed) = (wrk("-c32"), wrk("-c16 -H 'Connection: close'"));
     let multiplexed = format!("tools/h2load -c4 -m8 -D3 {KEYED}/small");
-    // Squid has no HTTP/2, so its HTTP/1.1 stands for both.
-    let squid = request_cost(stage, Squid, &kept)?;
-    for (work, line) in [
-        ("1 KB request, HTTP/1.1", &kept),
-        ("1 KB request, HTTP/2", &multiplexed),
+    for (work, line, least) in [
+        ("1 KB request, HTTP/1.1", &kept, [3.0, 40.0]),
+        ("1 KB request, HTTP/2", &multiplexed, [3.0, 40.0]),
+        ("A new TLS connection per request", &closed, [10.0, 10.0]),
     ] {
-        let own = request_cost(stage, Corral, line)?.1;
-        report.efficiency(work, UNIT, own, squid, AtLeast(3.0));
-        report.efficiency(
-            work,
-            UNIT,
-            own,
-            request_cost(stage, Mitmproxy, line)?,
-            AtLeast(40.0),
-        );
-        report.efficiency(
-            work,
-            UNIT,
-            own,
-            request_cost(stage, Haproxy, line)?,
-            Target::None,
-        );
+        // Squid has no HTTP/2, so its HTTP/1.1 stands for both.
+        let entries = PROXIES.map(|proxy| match proxy {
+            Squid if *line == multiplexed => (proxy, &*kept),
+            _ => (proxy, &**line),
+        });
+        let costs = stage.compare(entries, per_request)?.map(|[cost]| cost);
+        rows(report, work, UNIT, costs, least);
     }
     stage.shell("corral capture all")?;
+    let [[own], [squid]] = stage.compare([(Corral, &kept), (Squid, &kept)], per_request)?;
     report.efficiency(
         "1 KB request, captured",
         UNIT,
-        request_cost(stage, Corral, &kept)?.1,
-        squid,
+        own,
+        ("Squid", squid),
         AtLeast(2.0),
     );
-    stage.shell("corral capture minimal")?;
-    let own = request_cost(stage, Corral, &closed)?.1;
-    for (peer, target) in [
-        (Squid, AtLeast(10.0)),
-        (Mitmproxy, AtLeast(10.0)),
-        (Haproxy, Target::None),
-    ] {
-        report.efficiency(
-            "A new TLS connection per request",
-            UNIT,
-            own,
-            request_cost(stage, peer, &closed)?,
-            target,
-        );
-    }
-    Ok(())
+    stage.shell("corral capture minimal").map(drop)
 }
 
 pub fn transfers(stage: &Stage, report: &mut Report) -> Result<()> {
     const UNIT: &str = "s CPU/GB";
-    let transfer = |contender, options: &str| {
-        let read = |sample: &Sample| {
-            Some([
-                sample.cpu_seconds * 1e9 / LARGE_BYTES,
-                LARGE_BYTES / 1e6 / sample.output.trim().parse::<f64>().ok()?,
-            ])
-        };
-        stage.measure(
-            contender,
-            &format!("{CURL} -w '%{{time_total}}' {options}"),
-            read,
-        )
+    let curl = |options: &str| format!("{CURL} -w '%{{time_total}}' {options}");
+    let cost_and_rate = |sample: &Sample| {
+        Some([
+            sample.cpu_seconds * 1e9 / LARGE_BYTES,
+            LARGE_BYTES / 1e6 / sample.output.trim().parse::<f64>().ok()?,
+        ])
     };
-    for (work, options) in [
-        ("Inspected download", format!("{KEYED}/large")),
+    for (work, line) in [
+        ("Inspected download", curl(&format!("{KEYED}/large"))),
         (
             "Inspected upload",
-            format!("-T large -H Expect: {KEYED}/stream/sink"),
+            curl(&format!("-T large -H Expect: {KEYED}/stream/sink")),
         ),
     ] {
-        let own = transfer(Corral, &options)?[0];
-        for (peer, target) in [
-            (Squid, AtLeast(3.5)),
-            (Mitmproxy, AtLeast(3.5)),
-            (Haproxy, Target::None),
-        ] {
-            report.efficiency(
-                work,
-                UNIT,
-                own,
-                (peer.name(), transfer(peer, &options)?[0]),
-                target,
-            );
-        }
+        let figures = stage.compare(PROXIES.map(|proxy| (proxy, &*line)), cost_and_rate)?;
+        rows(
+            report,
+            work,
+            UNIT,
+            figures.map(|[cost, _]| cost),
+            [3.5, 3.5],
+        );
     }
-    let tunnelled = |contender| transfer(contender, "https://bench.test:8443/large");
-    let mut best = ("", f64::INFINITY);
-    for peer in [Squid, Mitmproxy, Haproxy] {
-        best = std::cmp::min_by(best, (peer.name(), tunnelled(peer)?[0]), |a, b| {
-            a.1.total_cmp(&b.1)
-        });
-    }
-    let [cost, rate] = tunnelled(Corral)?;
+    let line = curl("https://bench.test:8443/large");
+    let entries = [Corral, Squid, Mitmproxy, Haproxy, Direct].map(|each| (each, &*line));
+    let [[cost, rate], peers @ .., [_, direct]] = stage.compare(entries, cost_and_rate)?;
+    let peers = PROXIES[1..]
+        .iter()
+        .zip(peers)
+        .map(|(peer, [cost, _])| (peer.name(), cost));
+    let best = peers
+        .min_by(|a, b| a.1.total_cmp(&b.1))
+        .context("no peer")?;
     report.efficiency("Tunnelled download", UNIT, cost, best, AtLeast(2.0));
     report.share(
         "Tunnelled download",
         "MB/s",
         rate,
-        ("direct", tunnelled(Direct)?[1]),
+        ("direct", direct),
         AtLeast(0.85),
     );
     Ok(())
@@ -181,12 +157,8 @@ pub fn latency(stage: &Stage, report: &mut Report) -> Result<()> {
         ("an event", "python3 stream.py events".into(), &from_script),
     ];
     for (work, line, read) in kinds {
-        let (direct, squid, haproxy, own) = (
-            stage.measure(Direct, &line, read)?,
-            stage.measure(Squid, &line, read)?,
-            stage.measure(Haproxy, &line, read)?,
-            stage.measure(Corral, &line, read)?,
-        );
+        let entries = [Direct, Squid, Haproxy, Corral].map(|each| (each, &*line));
+        let [direct, squid, haproxy, own] = stage.compare(entries, read)?;
         for (index, point) in ["median", "99th percentile"].into_iter().enumerate() {
             let added = |through: [f64; 2]| (through[index] - direct[index]).max(0.01);
             let work = format!("Latency added to {work}, {point}");
@@ -212,7 +184,8 @@ pub fn latency(stage: &Stage, report: &mut Report) -> Result<()> {
 }
 
 pub fn rules(stage: &Stage, report: &mut Report) -> Result<()> {
-    let few = request_cost(stage, Corral, &wrk("-c32"))?.1;
+    let cost = || stage.compare([(Corral, &wrk("-c32"))], per_request);
+    let [[few]] = cost()?;
     let mut policy = "allow = [\n".to_owned();
     for number in 0..5000 {
         writeln!(
@@ -223,7 +196,7 @@ pub fn rules(stage: &Stage, report: &mut Report) -> Result<()> {
     let path = stage.lab.home().join(".config/corral/policy.toml");
     std::fs::write(&path, policy + "]\n")?;
     stage.lab.user().own(&path)?;
-    let many = request_cost(stage, Corral, &wrk("-c32"))?.1;
+    let [[many]] = cost()?;
     report.share(
         "1 KB request, with 10,000 rules",
         "µs CPU",
