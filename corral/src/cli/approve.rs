@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     control::{
-        proxy::{Client, Reply, Request},
+        proxy::{Client, Reply, Request, WRONG_REPLY},
         status::Question,
     },
     policy::{Hosts, Rule},
@@ -64,7 +64,7 @@ async fn questions(paths: &Paths) -> Result<Vec<Question>> {
     };
     match proxy.ask(&Request::Questions { most: MOST }).await? {
         Reply::Questions(all) => Ok(all),
-        _ => bail!("the proxy gave the wrong kind of answer; run `corral proxy stop`"),
+        _ => bail!(WRONG_REPLY),
     }
 }
 

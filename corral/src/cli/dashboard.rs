@@ -8,7 +8,7 @@ use clap::Args;
 use super::output;
 use crate::{
     control::{
-        proxy::{Client, Reply, Request},
+        proxy::{Client, Reply, Request, WRONG_REPLY},
         status::Door,
     },
     dashboard::ticket,
@@ -34,7 +34,7 @@ impl Dashboard {
             .ask(&Request::Dashboard)
             .await?
         else {
-            bail!("the proxy gave the wrong kind of answer; run `corral proxy stop`");
+            bail!(WRONG_REPLY);
         };
         output::say(&door.url())?;
         if self.no_open {

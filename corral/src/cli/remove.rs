@@ -2,7 +2,7 @@
 
 use std::io::IsTerminal;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::Args;
 use futures_util::{FutureExt, StreamExt, stream};
 
@@ -97,10 +97,11 @@ impl Targets {
             if self.all && !sandbox.place.folder.exists() {
                 return Ok("is skipped: its folder is gone");
             }
-            Ok(if sandbox.update().await? {
-                "is updated"
-            } else {
-                "is up to date"
+            Ok(match sandbox.update().await? {
+                Some(true) => "is updated",
+                Some(false) => "is up to date",
+                None if self.all => "has no container; its next one will be up to date",
+                None => bail!("there is no sandbox to update; `corral init` makes one"),
             })
         };
         each(&self.find().await?, 1, update).await

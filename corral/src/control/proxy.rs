@@ -29,6 +29,8 @@ const REPLY_TIME: Duration = Duration::from_secs(90);
 /// The file in which the proxy saves a sandbox's [`Registration`].
 pub const REGISTRATION: &str = "registration.json";
 
+pub const WRONG_REPLY: &str = "the proxy gave the wrong kind of answer; run `corral proxy stop`";
+
 pub fn socket(folder: &Path) -> PathBuf {
     folder.join("socket")
 }
@@ -140,8 +142,7 @@ impl Client {
         if let Some(client) = Self::connect(folder)? {
             return Ok(client);
         }
-        let lock = folder.join("start.lock");
-        let _starting = tokio::task::spawn_blocking(move || files::lock(&lock)).await??;
+        let _starting = files::wait_for_lock(&folder.join("start.lock")).await?;
         if let Some(client) = Self::connect(folder)? {
             return Ok(client);
         }

@@ -15,7 +15,7 @@ use super::{Dashboard, attempts};
 use crate::{
     audit::{forward, query::Filter, totals::Range},
     control::{
-        proxy::{Reply, Request},
+        proxy::{Reply, Request, WRONG_REPLY},
         status,
     },
     policy::{Hosts, Policy, Rule, Statement},
@@ -26,7 +26,6 @@ use crate::{
     },
 };
 
-const WRONG_REPLY: &str = "the proxy gave the wrong kind of answer";
 const MOST_HOSTS: usize = 100;
 const MOST_QUESTIONS: usize = 64;
 const MOST_RULES: usize = 2000;

@@ -23,13 +23,19 @@ use crate::{
 impl Sandbox {
     /// Creates and starts whatever is missing. If a step fails, what was started is stopped.
     pub async fn open(&self) -> Result<Session> {
+        let session = self.start().await?;
+        // After the review's baseline is taken, and outside the lock that `stop` needs.
+        session.set_up().await?;
+        Ok(session)
+    }
+
+    async fn start(&self) -> Result<Session> {
         let _lock = self.lock().await?;
         let config = Config::load(&self.place.paths)?;
         if let Some(keeper) = self.keeper().await? {
             // In case the command that started it was cut short.
             self.place.workspace().start_review()?;
-            let session = self.join(keeper, &config).await?;
-            return session.set_up().await.map(|()| session);
+            return self.join(keeper, &config).await;
         }
         self.admit()?;
         network::require_netd(&self.engine).await?;
@@ -59,8 +65,6 @@ impl Sandbox {
             if options.nvidia {
                 gpu::finish(&session).await?;
             }
-            // Only now, or what it changes could pass for the state that reviews start from.
-            session.set_up().await?;
             if is_new && pid.is_some_and(|pid| Meter::memory(pid, &id).is_none()) {
                 self.place.workspace().notify(
                     "This host cannot limit the sandbox's memory, and limits its tasks only by ulimit. Both take cgroup v2 and, for podman, a systemd login session.",
@@ -219,13 +223,13 @@ impl Sandbox {
         options.save(&self.place)
     }
 
-    /// Brings the container up to date with the image and the settings. Returns whether it was not.
-    pub async fn update(&self) -> Result<bool> {
+    /// Brings the container up to date with the image and the settings. Returns whether it was not,
+    /// or `None` if there is none.
+    pub async fn update(&self) -> Result<Option<bool>> {
         let lock = self.lock().await?;
-        let container = self
-            .container()
-            .await?
-            .context("there is no sandbox to update; `corral init` makes one")?;
+        let Some(container) = self.container().await? else {
+            return Ok(None);
+        };
         self.admit()?;
         let (options, config) = (
             Options::load(&self.place)?,
@@ -235,7 +239,7 @@ impl Sandbox {
             .await?
             .made(&container)
         {
-            return Ok(false);
+            return Ok(Some(false));
         }
         let was_running = self.halt().await?;
         self.engine.remove(&container.id).await?;
@@ -247,7 +251,7 @@ impl Sandbox {
             self.wind_down().await?;
             provided?;
         }
-        Ok(true)
+        Ok(Some(true))
     }
 
     /// Returns whether it was running.

@@ -179,17 +179,7 @@ impl Sandbox {
 
     /// Outside the sandbox's folder, which is removed under it.
     pub(super) async fn lock(&self) -> Result<fs::File> {
-        let file = files::open_lock(
-            &self
-                .place
-                .paths
-                .state
-                .join("locks")
-                .join(self.place.sandbox.as_str()),
-        )?;
-        if file.try_lock().is_ok() {
-            return Ok(file);
-        }
-        Ok(tokio::task::spawn_blocking(move || file.lock().map(|()| file)).await??)
+        let locks = self.place.paths.state.join("locks");
+        files::wait_for_lock(&locks.join(self.place.sandbox.as_str())).await
     }
 }

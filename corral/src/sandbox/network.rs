@@ -10,7 +10,7 @@ use crate::{
     control::{
         helper::{Job, without_ebpf},
         netd::{self, Pool},
-        proxy::{self, Attached, Client, Registration, Reply, Request, UpstreamProxy},
+        proxy::{self, Attached, Client, Registration, Reply, Request, UpstreamProxy, WRONG_REPLY},
     },
     engine::{Engine, Instance, Kind},
     progress::Progress,
@@ -132,7 +132,7 @@ async fn attach(
     };
     match proxy.ask(&request).await? {
         Reply::Attached(attached) => Ok((proxy, attached)),
-        _ => bail!("the proxy gave the wrong kind of answer; run `corral proxy stop`"),
+        _ => bail!(WRONG_REPLY),
     }
 }
 
@@ -160,7 +160,7 @@ pub async fn reload(paths: &Paths) -> Result<Vec<String>> {
     };
     match proxy.ask(&Request::Reload).await? {
         Reply::Reloaded(faults) => Ok(faults),
-        _ => bail!("the proxy gave the wrong kind of answer; run `corral proxy stop`"),
+        _ => bail!(WRONG_REPLY),
     }
 }
 

@@ -15,7 +15,11 @@ impl Session {
         let (place, commands) = (self.place(), &self.settings.setup);
         let marker = place.state().join("set-up");
         let done = format!("{} {commands:?}", self.container());
-        if commands.is_empty() || files::read_if_present(&marker)?.as_ref() == Some(&done) {
+        if commands.is_empty() {
+            return Ok(());
+        }
+        let _lock = files::wait_for_lock(&marker.with_extension("lock")).await?;
+        if files::read_if_present(&marker)?.as_ref() == Some(&done) {
             return Ok(());
         }
         for line in commands {

@@ -62,3 +62,12 @@ pub fn lock(path: &Path) -> Result<File> {
     file.lock()?;
     Ok(file)
 }
+
+/// As [`lock`], without holding up the runtime.
+pub async fn wait_for_lock(path: &Path) -> Result<File> {
+    let file = open_lock(path)?;
+    if file.try_lock().is_ok() {
+        return Ok(file);
+    }
+    Ok(tokio::task::spawn_blocking(move || file.lock().map(|()| file)).await??)
+}

@@ -32,7 +32,7 @@ impl Cover {
     }
 
     /// In the folder that the sandbox can only read, so that it cannot swap a source for a link.
-    fn source(&self) -> PathBuf {
+    pub(super) fn source(&self) -> PathBuf {
         match self {
             Self::Dependencies(path) => {
                 Path::new("dependencies").join(&digest(path.as_os_str().as_bytes())[..16])
@@ -78,6 +78,7 @@ impl Workspace {
             Ok(())
         })?;
         self.save_hidden(&hidden)?;
+        self.copy_hooks(layout)?;
         suspects.retain(|path| !hidden.holds(path));
         self.list_likely_secrets(&root, suspects)?;
         folders.retain(|path| !hidden.holds(path));

@@ -261,11 +261,18 @@ impl Copier<'_> {
             metadata.is_file() && metadata.len() <= MAX_FILE_BYTES,
             "it is not a file of at most 1 MiB"
         );
-        let content = match String::from_utf8(fs::read(real)?) {
-            Err(binary) if binary.as_bytes().contains(&0) => binary.into_bytes(),
+        let content = match fs::read(real)? {
+            binary if binary.contains(&0) => {
+                // UTF-16 reads as text once its zeroes are gone.
+                let letters = String::from_utf8_lossy(&binary).replace('\0', "");
+                ensure!(
+                    !scrub::holds_credential(&letters),
+                    "it holds a credential and is not UTF-8, so that cannot be taken out"
+                );
+                binary
+            }
             text => {
-                let text =
-                    text.unwrap_or_else(|other| String::from_utf8_lossy(other.as_bytes()).into());
+                let text = String::from_utf8_lossy(&text);
                 self.without_credentials(source, text.trim_start_matches('\u{feff}'))?
                     .into_bytes()
             }

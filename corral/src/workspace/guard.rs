@@ -19,6 +19,8 @@ use super::{disarm, git, relied_on};
 use crate::sys::os;
 
 const TELLING_NAMES: [&str; 5] = [".git", "HEAD", "objects", "refs", "commondir"];
+/// What git reads from any folder of a work tree.
+const READ_BY_GIT: [&str; 4] = [".gitignore", ".gitattributes", ".gitmodules", ".mailmap"];
 /// For a whole round of `disarm`, however many repositories the sandbox plants.
 const FILE_SERVER_TIME: Duration = Duration::from_millis(100);
 
@@ -152,6 +154,7 @@ impl Guard {
             }
             if TELLING_NAMES
                 .iter()
+                .chain(&READ_BY_GIT)
                 .any(|name| event.name.eq_ignore_ascii_case(name))
             {
                 suspects.insert(folder);
@@ -162,7 +165,10 @@ impl Guard {
         }
         for path in suspects {
             match self.enter(&path) {
-                Ok(Some(dir)) => self.inspect(&path, &dir, &mut findings),
+                Ok(Some(dir)) => {
+                    remove_traps(&dir);
+                    self.inspect(&path, &dir, &mut findings);
+                }
                 Ok(None) => drop(self.adopted.remove(&path)),
                 Err(error) => findings.beyond_reach.push((path, error)),
             }
@@ -257,7 +263,11 @@ impl Guard {
                     // At worst the repository stays broken inside.
                     disarm::follow_move(&dir, &path).ok();
                 }
-                dir.entries()
+                let entries = dir.entries()?;
+                if entries.iter().any(|entry| entry.kind.is_fifo()) {
+                    remove_traps(&dir);
+                }
+                Ok(entries)
             });
             match listed {
                 Ok(entries) => {
@@ -375,6 +385,15 @@ impl Guard {
         );
         relied_on::within(&folder, &main, &folder, Some(&repository))
             .is_ok_and(|paths| paths.is_empty())
+    }
+}
+
+/// A FIFO under one of these names holds no data, and would hold the host's git for ever.
+fn remove_traps(dir: &Dir) {
+    for name in READ_BY_GIT {
+        if dir.kind(name).is_some_and(|kind| kind.is_fifo()) {
+            dir.unlink(name.as_ref()).ok();
+        }
     }
 }
 

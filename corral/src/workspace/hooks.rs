@@ -89,15 +89,21 @@ impl Workspace {
             .collect()
     }
 
-    /// Those in a folder of the work tree.
+    /// Those in a folder of the work tree. A hidden file is there, but empty.
     fn hooks_in(&self, folder: &Path) -> Result<Hooks> {
-        let mut hooks = Hooks::new();
+        let (mut hooks, hidden) = (Hooks::new(), self.hidden()?);
         if let Ok(top) = Dir::open(&self.root)?.sub(folder) {
             top.walk("", |path, dir, entries| {
                 hooks.extend(entries.iter().filter_map(|entry| {
-                    let hook = (dir.link_target(&entry.name).map(Hook::Link))
+                    let path = path.join(&entry.name);
+                    let mut hook = (dir.link_target(&entry.name).map(Hook::Link))
                         .or_else(|| Hook::read(dir, entry.name.as_ref(), MAX_BYTES))?;
-                    Some((path.join(&entry.name), hook))
+                    if let Hook::File(content, _) = &mut hook
+                        && hidden.holds(&folder.join(&path))
+                    {
+                        content.clear();
+                    }
+                    Some((path, hook))
                 }));
                 Ok(())
             })?;

@@ -48,6 +48,12 @@ lab_test! {
         lab.sh("corral rm --yes >&2; corral exec -- cat .envrc").is("unset");
         lab.sh("corral review").ok().has(".envrc");
 
+        lab.write(&settings, "setup = ['touch begun; sleep 600']");
+        let hung = lab.spawn_exec("true");
+        corral_tests::eventually("set-up has begun", || lab.workspace().join("begun").exists());
+        lab.sh("timeout 60 corral stop").ok();
+        hung.finish().fails();
+
         lab.write(&settings, "setup = ['echo no luck; exit 3']");
         lab.exec("echo opened").is("opened").has("failed with status 3").has("no luck");
         lab.write(&settings, "[env]\nMY_API_KEY = 'abc'");

@@ -113,9 +113,11 @@ impl Forwarders {
 
     /// A destination that is new starts with the next entry. This waits for a send under way.
     pub fn apply(&mut self, settings: &Settings) -> Result<()> {
-        if self.settings.replace(settings.clone()).as_ref() == Some(settings) {
+        if self.settings.as_ref() == Some(settings) {
             return Ok(());
         }
+        // After a failure, the next call tries again.
+        self.settings = None;
         for (stop, thread) in self.running.drain(..) {
             drop(stop);
             let _ = thread.join();
@@ -143,6 +145,7 @@ impl Forwarders {
                 .spawn(move || follow(follower, &live, &stopped))?;
             self.running.push((stop, thread));
         }
+        self.settings = Some(settings.clone());
         Ok(())
     }
 }

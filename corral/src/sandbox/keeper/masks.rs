@@ -47,6 +47,18 @@ impl Masks {
         settings.is_ok_and(|settings| self.hidden.follow(&settings.hide))
     }
 
+    /// What is in the hook folders and bare repositories, which the guard does not enter.
+    pub fn unguarded(&self) -> Result<Vec<PathBuf>> {
+        let (root, mut paths) = (Dir::open(&self.layout.root)?, Vec::new());
+        for top in self.layout.copied.iter().chain(&self.layout.frozen) {
+            root.walk(top, |folder, _, entries| {
+                paths.extend(entries.iter().map(|entry| folder.join(&entry.name)));
+                Ok(())
+            })?;
+        }
+        Ok(paths)
+    }
+
     pub fn restore(&mut self, seen: &[PathBuf]) -> Result<()> {
         let in_vm = self.target.container.in_vm().is_some();
         if self.hidden.is_empty() || (seen.is_empty() && !in_vm) {
@@ -72,7 +84,7 @@ impl Masks {
         let mounts = self.target.mounts()?;
         let missing: Vec<Cover> = wanted
             .into_iter()
-            .filter(|cover| !mounts.has(cover.path()))
+            .filter(|cover| !mounts.has_cover(cover))
             .collect();
         workspace.provide_for(&missing)?;
         for cover in &missing {

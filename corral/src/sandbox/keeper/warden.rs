@@ -138,6 +138,9 @@ impl Warden {
             self.guard.sweep()
         };
         self.masks.restore(&findings.seen)?;
+        if has_new_list {
+            self.masks.restore(&self.masks.unguarded()?)?;
+        }
         if let Some(path) = self.unmounted().first() {
             let path = self.place.folder.join(path);
             anyhow::bail!(

@@ -31,8 +31,9 @@ lab_test! {
     }
 
     fn hidden_files_stay_hidden_through_saves_moves_and_snapshots(lab) {
-        host(lab, "mkdir api certs; echo tracked-before >kept.key; echo A= >.env.example; git add .; git commit -qm k
-            echo A=hunter2 | tee api/.env certs/a real >.env; ln -s ../real api/.env.link
+        host(lab, "mkdir api certs hooks; git config core.hooksPath hooks; git config include.path ../git.key;
+            echo tracked-before >kept.key; echo A= >.env.example; git add .; git commit -qm k
+            echo A=hunter2 | tee api/.env certs/a hooks/a.key real >.env; ln -s ../real api/.env.link; echo '# hunter2' >git.key
             echo '//npm.test/:_authToken=hunter2hunter2' >.npmrc; echo '//npm.test/:_authToken=${TOKEN}' >api/.npmrc");
         inside(lab, "cat .env").is("A=hunter2").has("corral hide ./.env ./.npmrc ./api/.env ./api/.env.link\n");
         lab.sh("corral hide ../x").fails().has("not a path in the workspace");
@@ -61,6 +62,7 @@ lab_test! {
         for check in search.split("; ") {
             inside(lab, check);
         }
+        host(lab, "cat ~/.local/state/corral/sandboxes/*/workspace/hooks/*/a.key").is("");
         inside(lab, "git stash -qu || :; git clean -qfdx || :; git reset -q --hard || :");
         host(lab, "cat .env deep/node_modules/.env certs/a kept.key").is("B=hunter2\nC=hunter2\nA=hunter2\ntracked-before");
 

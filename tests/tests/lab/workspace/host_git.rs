@@ -58,8 +58,10 @@ lab_test! {
             git config --global alias.st status; git config --global http.extraHeader 'Authorization: Bearer hunter2'
             mkdir -p ~/.ssh ~/.config/opencode; echo hunter2 >~/.ssh/id_ed25519; ln -s ~/.ssh/id_ed25519 ~/.config/opencode/AGENTS.md
             echo '{"theme": "dark", "provider": {"x": {"options": {"apiKey": "hunter2"}}}}' >~/.config/opencode/opencode.json
-            mkdir ~/.claude; printf '{"name": "Andr\xe9", "env": {"API_KEY": "hunter2"}}' >~/.claude/settings.json"#);
-        inside(lab, "git st -s; cat ~/.config/opencode/opencode.json ~/.claude/settings.json; ! grep -Rqs hunter2 ~ /corral/from-host/home").has("dark").has("Andr").has("private keys");
+            mkdir ~/.claude; printf '{"name": "Andr\xe9", "env": {"API_KEY": "hunter2"}}' >~/.claude/settings.json
+            echo API_KEY=hunter2hunter2 | iconv -t UTF-16 >~/.claude/CLAUDE.md"#);
+        inside(lab, "git st -s; cat ~/.config/opencode/opencode.json ~/.claude/settings.json; ! grep -Rqs hunter2 ~ /corral/from-host/home").has("dark").has("Andr").has("private keys").has("CLAUDE.md is left out");
+        inside(lab, "mkdir trap; mkfifo trap/.gitignore");
         lab.exec("echo x >>~/.gitconfig || echo x >>~/.config/opencode/opencode.json").fails();
 
         lab.write("agent", r#"#!/bin/sh
