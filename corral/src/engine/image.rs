@@ -1,6 +1,6 @@
 //! Fetching images, and building the sandbox's from the recipe that corral embeds.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, path::Path};
 
 use anyhow::{Context, Result, anyhow};
 use base64::{Engine as _, engine::general_purpose::STANDARD};
@@ -72,19 +72,28 @@ impl Recipe {
 
     fn archive(&self) -> Result<Vec<u8>> {
         let roots = host_roots();
-        let mut archive = tar::Builder::new(Vec::new());
-        for (name, text) in self
-            .files()
-            .into_iter()
-            .chain([("host-roots.pem", &*roots)])
-        {
-            let mut header = tar::Header::new_gnu();
-            header.set_size(text.len() as u64);
-            header.set_mode(0o644);
-            archive.append_data(&mut header, name, text.as_bytes())?;
-        }
-        Ok(archive.into_inner()?)
+        archive(
+            self.files()
+                .into_iter()
+                .chain([("host-roots.pem", &*roots)]),
+            0o644,
+        )
     }
+}
+
+/// A build's context, from each file's path and contents.
+pub(super) fn archive(
+    files: impl IntoIterator<Item = (impl AsRef<Path>, impl AsRef<[u8]>)>,
+    mode: u32,
+) -> Result<Vec<u8>> {
+    let mut archive = tar::Builder::new(Vec::new());
+    for (name, bytes) in files {
+        let mut header = tar::Header::new_gnu();
+        header.set_size(bytes.as_ref().len() as u64);
+        header.set_mode(mode);
+        archive.append_data(&mut header, name, bytes.as_ref())?;
+    }
+    Ok(archive.into_inner()?)
 }
 
 /// As PEM. A build's downloads must get past whatever inspects the host's own traffic.

@@ -6,7 +6,10 @@ use anyhow::{Result, ensure};
 
 use super::{HOME, identity, options::Options};
 use crate::{
-    engine::{Engine, Instance, exec::Command},
+    engine::{
+        Engine, Instance,
+        exec::{Command, sh},
+    },
     workspace::Layout,
 };
 
@@ -62,9 +65,7 @@ pub async fn check_shares(engine: &Engine, container: &str) -> Result<()> {
         return Ok(());
     }
     let command = Command {
-        words: ["/bin/sh", "-c", r#"test -w "$0""#, HOME]
-            .map(String::from)
-            .into(),
+        words: sh(r#"test -w "$1""#, &[HOME.into()]),
         user: identity::user(engine),
         ..Command::default()
     };

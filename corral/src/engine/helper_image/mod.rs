@@ -7,7 +7,7 @@ mod contents;
 use anyhow::{Context, Result};
 use bollard::query_parameters::ListImagesOptions;
 
-use super::Engine;
+use super::{Engine, image::archive};
 
 pub(super) const REPOSITORY: &str = "localhost/corral-helper";
 
@@ -16,7 +16,7 @@ impl Engine {
     pub async fn helper_image(&self, progress: impl FnMut(&str)) -> Result<String> {
         let tag = format!("{REPOSITORY}:{}", hex::encode(&contents::digest()?[..6]));
         if self.image(&tag).await?.is_none() {
-            let archive = archive(contents::files()?)?;
+            let archive = archive(contents::files()?, 0o755)?;
             let built = self
                 .build_archive(&tag, archive, None, true, progress)
                 .await;
@@ -39,17 +39,6 @@ impl Engine {
             }
         }
     }
-}
-
-fn archive(files: Vec<(String, Vec<u8>)>) -> Result<Vec<u8>> {
-    let mut archive = tar::Builder::new(Vec::new());
-    for (name, bytes) in files {
-        let mut header = tar::Header::new_gnu();
-        header.set_size(bytes.len() as u64);
-        header.set_mode(0o755);
-        archive.append_data(&mut header, name, &bytes[..])?;
-    }
-    Ok(archive.into_inner()?)
 }
 
 #[cfg(test)]
