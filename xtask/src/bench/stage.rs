@@ -2,6 +2,7 @@
 //!
 //! Whichever proxy is measured has the first processor; the client and the origin share the second.
 
+use std::cell::Cell;
 use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
@@ -72,6 +73,8 @@ pub struct Sample {
 pub struct Stage<'a> {
     pub lab: &'a Lab,
     pub peers: Peers,
+    /// The proxy's.
+    pub processor: Cell<u8>,
     runs: usize,
     daemons: Vec<Daemon>,
 }
@@ -81,6 +84,7 @@ impl<'a> Stage<'a> {
         let mut stage = Self {
             lab,
             peers,
+            processor: Cell::new(0),
             runs,
             daemons: Vec::new(),
         };
@@ -110,17 +114,12 @@ impl<'a> Stage<'a> {
         stage.start(
             "squid",
             lab.command("sh"),
-            "taskset -c 0 squid -N -d1 -f squid.conf",
+            "squid -N -d1 -f squid.conf",
             3102,
         )?;
-        stage.start(
-            "haproxy",
-            lab.command("sh"),
-            "taskset -c 0 haproxy -f haproxy.cfg",
-            3202,
-        )?;
+        stage.start("haproxy", lab.command("sh"), "haproxy -f haproxy.cfg", 3202)?;
         let mitmproxy = format!(
-            "taskset -c 0 {} --mode transparent -p 3301 --ignore-hosts :8443 --set stream_large_bodies=1 \
+            "{} --mode transparent -p 3301 --ignore-hosts :8443 --set stream_large_bodies=1 \
              --set ssl_verify_upstream_trusted_ca=authority.pem --modify-headers '|~q|Authorization|Bearer {KEY}'",
             stage.peers.mitmdump.display()
         );
@@ -235,14 +234,16 @@ impl<'a> Stage<'a> {
             Contender::Corral | Contender::Direct => String::new(),
         };
         self.as_root(&format!("nft 'flush ruleset; table ip bench {{ chain steer {{ type nat hook prerouting priority dstnat; {rules} }}; }}'"))?;
+        for pid in self.pids(contender) {
+            let [processor, pid] =
+                [self.processor.get().into(), pid].map(|number| number.to_string());
+            Command::new("taskset")
+                .args(["-apc", &processor, &pid])
+                .succeeds();
+        }
         let mut client = self.lab.command(self.lab.engine().name());
         client.args(["exec", "plain"]);
         if contender == Contender::Corral {
-            for pid in self.pids(contender) {
-                Command::new("taskset")
-                    .args(["-apc", "0", &pid.to_string()])
-                    .succeeds();
-            }
             client = self.lab.command("corral");
             client.args(["exec", "--"]);
         }

@@ -156,30 +156,29 @@ pub fn latency(stage: &Stage, report: &mut Report) -> Result<()> {
         ("a request", wrk("-c1 --latency"), &from_wrk),
         ("an event", "python3 stream.py events".into(), &from_script),
     ];
-    for (work, line, read) in kinds {
-        let entries = [Direct, Squid, Haproxy, Corral].map(|each| (each, &*line));
-        let [direct, squid, haproxy, own] = stage.compare(entries, read)?;
-        for (index, point) in ["median", "99th percentile"].into_iter().enumerate() {
-            let added = |through: [f64; 2]| (through[index] - direct[index]).max(0.01);
-            let work = format!("Latency added to {work}, {point}");
-            report.share(
-                &work,
-                "µs",
-                added(own),
-                ("Squid", added(squid)),
-                AtMost(0.4),
-            );
-            if index == 0 {
-                report.share(
-                    &work,
-                    "µs",
-                    added(own),
-                    ("HAProxy", added(haproxy)),
-                    Target::None,
-                );
+    // The client's own processor spares a proxy the wake-ups that a direct connection is spared.
+    for (processor, placing, target) in [(0, "", AtMost(0.4)), (1, ", on one core", Target::None)] {
+        stage.processor.set(processor);
+        for (work, line, read) in &kinds {
+            let entries = [Direct, Squid, Haproxy, Corral].map(|each| (each, &**line));
+            let [direct, squid, haproxy, own] = stage.compare(entries, read)?;
+            for (index, point) in ["median", "99th percentile"].into_iter().enumerate() {
+                let added = |through: [f64; 2]| (through[index] - direct[index]).max(0.01);
+                let work = format!("Latency added to {work}, {point}{placing}");
+                report.share(&work, "µs", added(own), ("Squid", added(squid)), target);
+                if processor == 0 {
+                    report.share(
+                        &work,
+                        "µs",
+                        added(own),
+                        ("HAProxy", added(haproxy)),
+                        Target::None,
+                    );
+                }
             }
         }
     }
+    stage.processor.set(0);
     Ok(())
 }
 
