@@ -139,6 +139,8 @@ async fn pass_input(mut to: Pin<Box<dyn AsyncWrite + Send>>, tty: bool, progress
         () = copy => {}
         _ = progress.ended.wait() => {}
     }
+    // Engines have lost an end of input that came before the command had started.
+    progress.started.wait().await;
     // The far end may have gone already.
     let _ = to.shutdown().await;
 }
