@@ -3,7 +3,7 @@
 //! The API can neither signal a command nor size its terminal before it starts, so a shell goes
 //! first. Its first line of output is the command's pid and process group.
 
-use std::pin::Pin;
+use std::{pin::Pin, time::Duration};
 
 use anyhow::Result;
 use bollard::{container::LogOutput, exec::ResizeExecOptions};
@@ -13,6 +13,7 @@ use tokio::{
     io::{AsyncWrite, AsyncWriteExt},
     signal::unix::{SignalKind, signal},
     sync::{SetOnce, mpsc},
+    time::timeout,
 };
 
 use super::{
@@ -37,6 +38,8 @@ const PIPED: &str = r#"trap : INT QUIT HUP PIPE TERM; exec 3>&2 2>/dev/null
 /bin/sh -c 'echo $$ $PPID; exec 2>&3 3>&-; exec "$@"' corral "$@"
 status=$?; printf '\377corral: ended\377' >&3; cat >/dev/null; exit $status"#;
 const ENDED: &[u8] = b"\xffcorral: ended\xff";
+/// In case the image's shell prints something before the first line.
+const START_TIME: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 struct Progress {
@@ -140,7 +143,7 @@ async fn pass_input(mut to: Pin<Box<dyn AsyncWrite + Send>>, tty: bool, progress
         _ = progress.ended.wait() => {}
     }
     // Engines have lost an end of input that came before the command had started.
-    progress.started.wait().await;
+    let _ = timeout(START_TIME, progress.started.wait()).await;
     // The far end may have gone already.
     let _ = to.shutdown().await;
 }
