@@ -106,7 +106,7 @@ lab_test! {
         inside("for tree in .trees/a ~/worktrees/b; do git worktree add -q $tree; done; cd .trees/a; pnpm install >&2; echo draft >notes");
         host("corral stop").ok();
         inside("cd .trees/a; git add notes; git commit -qm Notes; cd ../..; git worktree prune; git -C ~/worktrees/b commit -q --allow-empty -m B
-            git worktree move .trees/a .trees/c; git -C .trees/c status -s; git worktree remove .trees/c; git worktree list | wc -l").is("2");
+            git worktree move .trees/a .trees/c; until [ -e .trees/c/.git ]; do sleep 0.02; done; git -C .trees/c status -s; git worktree remove .trees/c; git worktree list | wc -l").is("2");
         host("git log --no-walk=unsorted --format=%s a b").is("Notes\nB");
         inside(&format!("! grep -rqs {REAL} /workspace ~ /corral/from-host"));
 
